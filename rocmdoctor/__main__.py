@@ -1,0 +1,3 @@
+from rocmdoctor.cli.app import main
+
+main()

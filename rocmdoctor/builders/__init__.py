@@ -1,0 +1,1 @@
+"""Toolchains, the kernel library and its smoke test, llama.cpp, packages."""

@@ -1,0 +1,1 @@
+"""Facts or a log in, findings out. Pure: no files, processes or environment."""

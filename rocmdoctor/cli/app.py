@@ -1,0 +1,107 @@
+"""The entry point, and the one place where an error becomes output and an exit status."""
+
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Annotated, NoReturn
+
+import typer
+
+from rocmdoctor import __version__
+from rocmdoctor.cli import output
+from rocmdoctor.errors import DoctorError, InputError, from_os_error
+from rocmdoctor.finding import command
+
+# Each is cli/NAME.py, with a function `command` and the examples in `EXAMPLES`.
+COMMANDS = (
+    *("check", "run", "env", "inspect", "explain", "snapshot"),
+    *("build", "builds", "package", "verify", "bench"),
+)
+_EXAMPLES = (
+    "rocmdoctor check llama-server",
+    "rocmdoctor run -- llama-server -m model.gguf",
+    "rocmdoctor explain server.log",
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        output.write(f"rocmdoctor {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Says whether llama.cpp will run on your GPU, why not, and fixes it."""
+
+
+def _epilog(examples: Sequence[str]) -> str:
+    return "\n".join(["\b", "Examples:", *(f"  {example}" for example in examples)])
+
+
+def build_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback(epilog=_epilog(_EXAMPLES))(_root)
+    for name in names:
+        module = importlib.import_module(f"rocmdoctor.cli.{name}")
+        settings = getattr(module, "CONTEXT", None)
+        app.command(name, epilog=_epilog(module.EXAMPLES), context_settings=settings)(
+            module.command
+        )
+    return app
+
+
+def _as_doctor_error(error: Exception, help_command: str) -> DoctorError:
+    if isinstance(error, DoctorError):
+        return error
+    if isinstance(error, OSError):
+        return from_os_error(error)
+    if isinstance(error, typer.TyperException):
+        return InputError(error.format_message(), fix=command(help_command))
+    return DoctorError(
+        f"rocmdoctor could not finish: {type(error).__name__}: {error}",
+        id="not-checked",
+        fix="This is a bug. Report it with the output under ROCMDOCTOR_DEBUG=1.",
+    )
+
+
+def invoke(arguments: Sequence[str]) -> int:
+    """Run one command line and return its exit status."""
+    # Loading only the command that was asked for keeps start-up short.
+    asked = [name for name in COMMANDS if name in arguments[:1]]
+    own_arguments = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    try:
+        app = typer.main.get_command(build_app(asked or COMMANDS))
+        status = app.main(list(arguments) or ["--help"], "rocmdoctor", standalone_mode=False)
+    except (KeyboardInterrupt, typer.Abort):
+        return 128 + signal.SIGINT
+    except Exception as error:
+        if os.environ.get("ROCMDOCTOR_DEBUG"):
+            raise
+        failure = _as_doctor_error(error, " ".join(["rocmdoctor", *asked, "--help"]))
+        if "--json" in own_arguments and asked != ["run"]:
+            output.write_json({"findings": [failure.finding]})
+        else:
+            output.show_findings([failure.finding], stderr=True)
+        return failure.status
+    return status if isinstance(status, int) else 0
+
+
+def _terminate(number: int, _frame: object) -> NoReturn:
+    sys.exit(128 + number)  # Unwinds, so that half-made files are removed.
+
+
+def main() -> NoReturn:
+    signal.signal(signal.SIGTERM, _terminate)
+    sys.exit(invoke(sys.argv[1:]))

@@ -1,0 +1,120 @@
+"""A program, as read from its files. Snapshots store these fields: add, never rename."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from rocmdoctor.facts.machine import Vendor
+from rocmdoctor.text import file_name
+
+BundleFormat = Literal["plain", "ccob1", "ccob2", "ccob3", "kpack", "bare", "fatbin"]
+
+
+@dataclass(frozen=True)
+class Image:
+    """Code for one target: gfx90a:xnack-, gfx11-generic, amdgcnspirv, sm_90a or compute_80."""
+
+    target: str
+    version: int | None = None  # The code object version, or the PTX version (87 for 8.7).
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """`count` bundles that are alike. The runtime picks one image from each bundle."""
+
+    format: BundleFormat
+    images: tuple[Image, ...]
+    count: int = 1
+
+
+@dataclass(frozen=True)
+class CodeFile:
+    """A file with GPU code. Only an `own` or `blas` file is sure to have its kernels used."""
+
+    path: str
+    vendor: Vendor
+    bundles: tuple[Bundle, ...]
+    role: Literal["own", "blas", "library"] = "own"
+
+    @property
+    def name(self) -> str:
+        return file_name(self.path)
+
+    @property
+    def bundle_count(self) -> int:
+        return sum(bundle.count for bundle in self.bundles)
+
+    @property
+    def target_counts(self) -> dict[str, int]:
+        """How many bundles hold each target."""
+        counts: dict[str, int] = {}
+        for bundle in self.bundles:
+            for target in dict.fromkeys(image.target for image in bundle.images):
+                counts[target] = counts.get(target, 0) + bundle.count
+        return counts
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        """Those in every bundle."""
+        total = self.bundle_count
+        return tuple(target for target, count in self.target_counts.items() if count == total)
+
+
+@dataclass(frozen=True)
+class TensileFolder:
+    """The kernel files that a loaded rocBLAS or hipBLASLt will look for."""
+
+    path: str
+    targets: tuple[str, ...] = ()  # Those with an index file.
+    exists: bool = True
+    variable: str | None = None  # The variable that chose the folder, if one did.
+    default: "TensileFolder | None" = None  # What would be used without that variable.
+    shared_index: bool = False  # It has an index that names no target.
+
+
+@dataclass(frozen=True)
+class HipRuntime:
+    path: str
+    version: str | None = None  # HIP's own, which left ROCm's at 7.15.
+    family_fallback: bool = False  # Debian's 5.7 runs a sibling's code without an override.
+
+
+@dataclass(frozen=True)
+class MissingLibrary:
+    """`fatal` stops the program; otherwise it goes on without that GPU back end."""
+
+    name: str
+    needed_by: str
+    fatal: bool
+    vendor: Vendor | None = None  # Whose GPUs are lost for it.
+    found_in: str | None = None  # A folder off the search path that has it.
+
+
+@dataclass(frozen=True)
+class Program:
+    path: str
+    kind: Literal["executable", "library", "package", "installed"] = "executable"
+    code: tuple[CodeFile, ...] = ()
+    libraries: tuple[str, ...] = ()  # All that it loads, in order, plugins included.
+    plugins: tuple[str, ...] = ()  # Those of `libraries` that no DT_NEEDED names.
+    missing: tuple[MissingLibrary, ...] = ()
+    hip: HipRuntime | None = None
+    rocblas: TensileFolder | None = None
+    hipblaslt: TensileFolder | None = None
+    cuda_version: str | None = None  # Of the CUDA runtime that it loads.
+    other_backends: tuple[str, ...] = ()  # vulkan, sycl, opencl, metal ...
+    uses_ggml: bool = False
+    skips_igpus: bool = False  # Known to leave an iGPU unused beside a discrete GPU.
+    guessed_for: str | None = None  # The script or wrapper that this only stands in for.
+    unread: tuple[str, ...] = ()  # Why a file that it loads could not be read.
+
+    @property
+    def name(self) -> str:
+        return file_name(self.path)
+
+    @property
+    def vendors(self) -> tuple[Vendor, ...]:
+        """Whose GPUs it has code for, AMD first."""
+        found = {file.vendor for file in self.code}
+        found |= {"amd"} if self.rocblas else set()
+        both: tuple[Vendor, ...] = ("amd", "nvidia")
+        return tuple(vendor for vendor in both if vendor in found)

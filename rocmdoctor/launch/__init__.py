@@ -1,0 +1,1 @@
+"""Finds the program that the user means, and starts it."""

@@ -1,0 +1,1 @@
+"""Reads the machine, one file per source."""

@@ -1,0 +1,94 @@
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+from hypothesis import HealthCheck, settings
+
+from tests.support import DOWNLOADS, LAB_SCRIPT, LAB_TREE, REPO, SHARED, Lab, execute
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-all", action="store_true", help="fail where the lab or a compiler is missing"
+    )
+
+
+@pytest.fixture(scope="session")
+def require(request):
+    """require(condition, reason): skip for the reason, or fail under --require-all."""
+
+    def check(present, reason):
+        if not present:
+            (pytest.fail if request.config.getoption("--require-all") else pytest.skip)(reason)
+
+    return check
+
+
+@pytest.fixture(autouse=True)
+def own_folders(tmp_path_factory, monkeypatch):
+    """Each test starts with no builds, and touches none of the user's."""
+    home = tmp_path_factory.mktemp("xdg")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(home / "data"))
+
+
+@pytest.fixture(scope="session")
+def lab(require):
+    require((LAB_TREE / ".ready").exists(), "no lab: run 'tests/lab/lab setup' as root")
+    require(os.geteuid() == 0, "the lab needs root")
+    ready = Lab(sys.executable)
+    require(
+        ready.doctor("", "check", "--help").returncode == 0,
+        "this Python cannot be reached in the lab: use one under $HOME or /tmp",
+    )
+    return ready
+
+
+@pytest.fixture(scope="session")
+def nvcc(require):
+    found = shutil.which("nvcc")
+    require(found, "no nvcc on PATH")
+    return Path(found)
+
+
+@pytest.fixture(scope="session")
+def cc(require):
+    found = shutil.which("cc")
+    require(found and shutil.which("c++"), "no C and C++ compilers on PATH")
+    return Path(found)
+
+
+@pytest.fixture(scope="session")
+def model(require):
+    """SmolLM2-135M-Instruct in F16, made once."""
+    path = DOWNLOADS / "smol-f16.gguf"
+    DOWNLOADS.mkdir(parents=True, exist_ok=True)
+    with FileLock(DOWNLOADS / "model.lock"):
+        if not path.exists():
+            partial = path.with_suffix(".partial")
+            try:
+                execute([sys.executable, LAB_SCRIPT.with_name("make_model.py"), partial], cwd=REPO)
+            except AssertionError as error:
+                require(False, f"the test model could not be made: {str(error)[-200:]}")
+            partial.rename(path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Real reports and captures, which are kept outside the project."""
+    if not (SHARED / "cases").is_dir():
+        pytest.skip("no ../shared folder beside the checkout")
+    return SHARED

@@ -1,0 +1,69 @@
+"""Ways to run the product, here and in the lab, shared by all tests."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+REPO = Path(__file__).resolve().parent.parent
+LAB_SCRIPT = REPO / "tests/lab/lab"
+LAB_TREE = Path(os.environ.get("ROCM_LAB", "/var/tmp/rocm-lab"))
+SHARED = REPO.parent / "shared"
+# Under /tmp, which keeps its path inside the lab.
+DOWNLOADS = Path(os.environ.get("ROCMDOCTOR_TEST_CACHE", "/tmp/rocmdoctor-tests"))
+
+_STEERING = ("HSA_", "HIP_", "ROCR_", "ROCM_", "CUDA_VISIBLE", "ROCBLAS_", "LLAMA_ARG_", "GGML_")
+
+
+class Result(subprocess.CompletedProcess):
+    @property
+    def json(self):
+        return json.loads(self.stdout)
+
+    @property
+    def ids(self):
+        return [finding["id"] for finding in self.json["findings"]]
+
+    @property
+    def text(self):
+        """Both streams with wrapping undone, to look for a sentence."""
+        return " ".join((self.stdout + self.stderr).split())
+
+
+def execute(argv, *, env=None, input="", timeout=300, cwd=REPO):
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(_STEERING)}
+    inherited["ROCM_LAB"] = str(LAB_TREE)
+    done = subprocess.run(
+        [str(word) for word in argv],
+        env={**inherited, **{name: str(value) for name, value in (env or {}).items()}},
+        input=input,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=timeout,
+        cwd=cwd,
+    )
+    assert "Traceback (most recent call last)" not in done.stderr, done.stderr
+    return Result(done.args, done.returncode, done.stdout, done.stderr)
+
+
+def doctor(*arguments, **options):
+    """Run rocmdoctor on this machine."""
+    return execute([sys.executable, "-m", "rocmdoctor", *arguments], **options)
+
+
+class Lab:
+    """Runs commands on simulated GPUs, spelt as mkroot.py takes them: 'gfx1036 gfx1100'."""
+
+    def __init__(self, python):
+        self.python = python
+
+    def run(self, gpus, *argv, env=None, before="", **options):
+        """`before` is shell code that prepares the machine; its mounts end with the command."""
+        variables = [f"{name}={value}" for name, value in (env or {}).items()]
+        prepare = ["sh", "-ec", f'{before}\nexec "$@"', "sh"] if before else []
+        return execute([LAB_SCRIPT, "run", gpus, *prepare, "env", *variables, *argv], **options)
+
+    def doctor(self, gpus, *arguments, **options):
+        return self.run(gpus, self.python, "-m", "rocmdoctor", *arguments, **options)
