@@ -1,0 +1,186 @@
+"""Parses the header of one GGUF file: its metadata, and its table of tensors."""
+
+import array
+import math
+import mmap
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rocmdoctor.facts.model import Tensor
+from rocmdoctor.gguf.tensor_types import tensor_types
+
+MAGIC = b"GGUF"
+
+MAX_HEADER_BYTES = 256 << 20
+MAX_KEYS = 1 << 16
+MAX_TENSORS = 1 << 18
+MAX_ARRAY_ITEMS = 1 << 23  # In all arrays together.
+
+_MAX_KEY_BYTES = 65535
+_MAX_NAME_BYTES = 127  # ggml allows 63, and some forks twice that.
+_MAX_DIMENSIONS = 4
+_MAX_TYPE_NUMBER = 1023  # Forks number their own types in the hundreds.
+_KEPT_TEXT_BYTES = 256
+
+_NUMBER_CODES = dict(enumerate("BbHhIifB")) | {10: "Q", 11: "q", 12: "d"}
+_STRING, _ARRAY = 8, 9
+_LENGTH = struct.Struct("<Q")
+
+# An array of strings is skipped: a range of its length stands for it.
+Value = int | float | str | Sequence[int] | Sequence[float]
+
+
+class HeaderError(Exception):
+    """What is wrong with the file, worded to follow its name."""
+
+
+class UnsupportedError(HeaderError):
+    """The file is sound, in a form that llama.cpp does not read."""
+
+
+class Header(NamedTuple):
+    metadata: dict[str, Value]
+    tensors: list[Tensor]
+    unknown_types: set[int]
+    file_bytes: int  # What the whole file must hold.
+
+
+class _Entry(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    type: int
+    offset: int
+
+
+class _Cursor:
+    def __init__(self, data: bytes | mmap.mmap) -> None:
+        self.data = data
+        self.at = 0
+        self.items_left = MAX_ARRAY_ITEMS
+
+    def skip(self, size: int) -> int:
+        """Move on, and return where the skipped bytes start."""
+        self.at += size
+        if self.at > len(self.data):
+            raise HeaderError("is cut short or damaged: its header runs past the end of the file")
+        if self.at > MAX_HEADER_BYTES:
+            raise HeaderError(f"is damaged: its header runs past {MAX_HEADER_BYTES >> 20} MiB")
+        return self.at - size
+
+    def numbers(self, code: str, count: int = 1) -> tuple[int, ...]:
+        layout = f"<{count}{code}"
+        return struct.unpack_from(layout, self.data, self.skip(struct.calcsize(layout)))
+
+    def count(self, what: str, most: int, code: str = "Q") -> int:
+        (count,) = self.numbers(code)
+        if count > most:
+            raise HeaderError(f"is damaged: its header claims {count:,} {what}")
+        return count
+
+    def text(self, size: int, kept: int) -> str:
+        start = self.skip(size)
+        return self.data[start : start + min(size, kept)].decode(errors="replace")
+
+    def name(self, most: int) -> str:
+        if not (size := self.count("bytes for a name", most)):
+            raise HeaderError("is damaged: its header holds an empty name")
+        return self.text(size, most)
+
+    def value(self) -> Value:
+        (kind,) = self.numbers("I")
+        if kind == _STRING:
+            return self.text(self.count("bytes for a text", MAX_HEADER_BYTES), _KEPT_TEXT_BYTES)
+        if kind != _ARRAY:
+            return self.numbers(_number_code(kind))[0]
+        (kind,) = self.numbers("I")
+        count = self.count("items for a list", self.items_left)
+        self.items_left -= count
+        if kind == _STRING:
+            self.skip_strings(count)
+            return range(count)
+        items = array.array(_number_code(kind))
+        items.frombytes(self.data[self.skip(count * items.itemsize) : self.at])
+        return items
+
+    def skip_strings(self, count: int) -> None:
+        # Nearly all of the time goes here, so the bounds are checked once, at the end.
+        data, at, length_at = self.data, self.at, _LENGTH.unpack_from
+        try:
+            for _ in range(count):
+                at += 8 + length_at(data, at)[0]
+        except (struct.error, OverflowError):
+            at = len(data) + 1
+        self.skip(at - self.at)
+
+
+def _number_code(kind: int) -> str:
+    if kind not in _NUMBER_CODES:
+        raise HeaderError(f"is damaged: its header holds a value of type {kind}")
+    return _NUMBER_CODES[kind]
+
+
+def parse_header(data: bytes | mmap.mmap) -> Header:
+    """`data` is the whole file, from its magic on; only the header is touched."""
+    cursor = _Cursor(data)
+    cursor.skip(len(MAGIC))
+    _check_version(cursor.numbers("I")[0])
+    tensor_count = cursor.count("tensors", MAX_TENSORS)
+    metadata: dict[str, Value] = {}
+    for _ in range(cursor.count("settings", MAX_KEYS)):
+        if (key := cursor.name(_MAX_KEY_BYTES)) in metadata:
+            raise HeaderError(f"is damaged: its header sets {key[:80]} twice")
+        metadata[key] = cursor.value()
+    entries = [_read_entry(cursor) for _ in range(tensor_count)]
+
+    alignment = metadata.get("general.alignment", 32)
+    if not isinstance(alignment, int) or alignment < 1 or alignment.bit_count() != 1:
+        raise HeaderError("is damaged: its alignment is not a power of two")
+    data_start = _aligned(cursor.at, alignment)
+    tensors = _sized(entries, alignment, len(data) - data_start)
+    file_bytes = data_start + entries[-1].offset + tensors[-1].size if entries else cursor.at
+    next_name_bytes = int.from_bytes(data[cursor.at : cursor.at + 8], "little")
+    if len(data) > file_bytes + alignment and 0 < next_name_bytes <= _MAX_NAME_BYTES:
+        raise HeaderError(f"is damaged: it holds more than the {tensor_count} tensors it claims")
+    unknown = {entry.type for entry in entries} - tensor_types().keys()
+    return Header(metadata, tensors, unknown, file_bytes)
+
+
+def _check_version(version: int) -> None:
+    if version in (2 << 24, 3 << 24):
+        raise UnsupportedError("is a big-endian GGUF file, made for IBM mainframes")
+    if version == 1:
+        raise UnsupportedError("is in version 1 of GGUF, which llama.cpp no longer reads")
+    if version not in (2, 3):
+        raise UnsupportedError(f"claims version {version} of GGUF; only 2 and 3 are known")
+
+
+def _aligned(size: int, alignment: int) -> int:
+    return size + -size % alignment
+
+
+def _read_entry(cursor: _Cursor) -> _Entry:
+    name = cursor.name(_MAX_NAME_BYTES)
+    shape = cursor.numbers("Q", cursor.count(f"dimensions for {name}", _MAX_DIMENSIONS, "I"))
+    kind = cursor.count(f"as the type of {name}", _MAX_TYPE_NUMBER, "I")
+    return _Entry(name, shape or (1,), kind, cursor.numbers("Q")[0])
+
+
+def _sized(entries: list[_Entry], alignment: int, data_bytes: int) -> list[Tensor]:
+    """ggml demands that the tensors follow one another, in the order of the table."""
+    tensors, expected = [], 0
+    for position, (name, shape, number, offset) in enumerate(entries, start=1):
+        if offset != expected:
+            raise HeaderError(f"is damaged: {name} does not start where the tensor before it ends")
+        kind = tensor_types().get(number)
+        if kind is None:
+            end = entries[position].offset if position < len(entries) else data_bytes
+            tensors.append(Tensor(name, shape, f"type {number}", max(end - offset, 0)))
+        elif not kind.size:
+            raise UnsupportedError(f"holds {kind.name} weights, which llama.cpp no longer reads")
+        elif shape[0] % kind.values:
+            raise HeaderError(f"is damaged: the rows of {name} are not whole {kind.name} blocks")
+        else:
+            tensors.append(Tensor(name, shape, kind.name, kind.bytes_of(math.prod(shape))))
+        expected = _aligned(offset + tensors[-1].size, alignment)
+    return tensors

@@ -1,0 +1,186 @@
+"""Reads a model from its file, or from all the shards of a split one."""
+
+import array
+import errno
+import mmap
+import os
+import re
+import stat
+from collections.abc import Sequence
+from pathlib import Path
+
+from rocmdoctor.errors import DoctorError, InputError
+from rocmdoctor.facts.model import Model
+from rocmdoctor.finding import command, steps
+from rocmdoctor.gguf.header import (
+    MAGIC,
+    MAX_TENSORS,
+    Header,
+    HeaderError,
+    UnsupportedError,
+    Value,
+    parse_header,
+)
+from rocmdoctor.gguf.lookalikes import DOWNLOAD_AGAIN, HEAD_BYTES, identify
+from rocmdoctor.text import file_name, shell_line, shell_word, size_text
+
+MAX_LAYERS = 4096
+MAX_SHARDS = 9999
+
+_NAME_THE_MODEL = "Name the language model's own .gguf file."
+
+
+class InvalidModelError(DoctorError):
+    """The file can be read, but llama.cpp cannot load it."""
+
+    default_id = "model-invalid"
+
+    def __init__(self, path: str, problem: str, fix: str = DOWNLOAD_AGAIN) -> None:
+        super().__init__(f"{file_name(path)} {problem}.", fix=fix)
+
+
+def read_model(path: str | Path) -> Model:
+    """Raises InvalidModelError, or InputError where there is no file to read."""
+    path = os.fspath(path)
+    first = _read_header(path)
+    files = _shard_paths(path, first)
+    tensors, unknown_types = list(first.tensors), set(first.unknown_types)
+    for number, shard_path in enumerate(files[1:], start=1):
+        shard = _read_header(shard_path)
+        tensors += shard.tensors
+        unknown_types |= shard.unknown_types
+        if _integer(shard, "split.no") != number or len(tensors) > MAX_TENSORS:
+            raise InvalidModelError(shard_path, f"is not shard {number + 1} of this model")
+    if len({tensor.name for tensor in tensors}) < len(tensors):
+        raise InvalidModelError(path, "is damaged: two of its tensors have one name")
+    if files[1:] and _integer(first, "split.tensors.count") not in (None, len(tensors)):
+        raise InvalidModelError(
+            path,
+            "and the shards beside it do not make one model",
+            "Download all the shards again, from one release.",
+        )
+
+    architecture = _architecture(path, first)
+    prefix = f"{architecture}."
+    tokens = first.metadata.get("tokenizer.ggml.tokens")
+    types = _integers(first.metadata.get("tokenizer.ggml.token_type")) or ()
+    eos = _integer(first, "tokenizer.ggml.eos_token_id")
+    model = Model(
+        files=files,
+        architecture=architecture,
+        name=_text(first, "general.name"),
+        tensors=tuple(tensors),
+        settings={
+            key.removeprefix(prefix): setting
+            for key, value in first.metadata.items()
+            if key.startswith(prefix)
+            and (setting := value if isinstance(value, int) else _integers(value)) is not None
+        },
+        tokenizer=_text(first, "tokenizer.ggml.model"),
+        vocabulary=len(tokens) if isinstance(tokens, range) else 0,
+        eos_token=eos,
+        eos_type=types[eos] if eos is not None and 0 <= eos < len(types) else None,
+        unknown_types=tuple(sorted(unknown_types)),
+    )
+    if model.layers > MAX_LAYERS:
+        raise InvalidModelError(path, f"is damaged: its header claims {model.layers:,} layers")
+    return model
+
+
+def _read_header(path: str) -> Header:
+    try:
+        # Opening a pipe would wait, and reading it would take bytes from the program.
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise InputError(f"{path} is not a file.", fix=_NAME_THE_MODEL)
+        with open(path, "rb") as file:
+            if not (head := file.read(HEAD_BYTES)).startswith(MAGIC):
+                raise InvalidModelError(path, *identify(path, head))
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                header, size = parse_header(data), len(data)
+    except OSError as error:
+        fix = "Check the path of the model." if error.errno == errno.ENOENT else ""
+        raise InputError(f"Could not read {path}: {error.strerror}.", fix=fix) from error
+    except UnsupportedError as error:
+        fix = "Download a current GGUF file of the model, or convert and quantise it again."
+        raise InvalidModelError(path, str(error), fix) from error
+    except HeaderError as error:
+        raise InvalidModelError(path, str(error)) from error
+    if size < header.file_bytes:
+        raise InvalidModelError(
+            path,
+            f"is truncated: it has {size:,} bytes ({size_text(size)}) of the"
+            f" {header.file_bytes:,} that its header describes",
+            _fix_for_truncation(path),
+        )
+    return header
+
+
+def _fix_for_truncation(path: str) -> str:
+    if piece := re.fullmatch(r"(.+\.gguf)(\.part|-split-)(1of[0-9]+|a)", path, re.DOTALL):
+        whole, infix = shell_word(piece[1]), piece[2]
+        return steps(
+            "It is the first of several pieces. Join them:",
+            command(f"cat {whole}{infix}* > {whole}"),
+        )
+    return "Resume the download (curl -C -, wget -c) or start it again; a full disk also does this."
+
+
+def _shard_paths(path: str, first: Header) -> tuple[str, ...]:
+    count = _integer(first, "split.count") or 1
+    if count <= 1:
+        return (path,)
+    if count > MAX_SHARDS:
+        raise InvalidModelError(path, f"is damaged: its header claims {count:,} shards")
+    number = (_integer(first, "split.no") or 0) + 1
+    own_ending = f"-{number:05}-of-{count:05}.gguf"
+    if not path.endswith(own_ending):
+        raise InvalidModelError(
+            path,
+            f"is shard {number} of {count}, and its name does not lead to the others",
+            f"Give the shards their names back, and name NAME-00001-of-{count:05}.gguf.",
+        )
+    stem = path.removesuffix(own_ending)
+    paths = tuple(f"{stem}-{shard + 1:05}-of-{count:05}.gguf" for shard in range(count))
+    if number != 1:
+        raise InvalidModelError(
+            path,
+            f"is shard {number} of {count}; llama.cpp must be given the first",
+            f"Name {shell_line(paths[:1])} instead.",
+        )
+    if missing := [shard for shard in paths if not os.path.exists(shard)]:
+        raise InvalidModelError(
+            path,
+            f"is split into {count} shards, and {file_name(missing[0])} is missing"
+            + (f", with {len(missing) - 1} more" if missing[1:] else ""),
+            f"Download all {count} shards into the same folder.",
+        )
+    return paths
+
+
+def _architecture(path: str, header: Header) -> str:
+    architecture = _text(header, "general.architecture")
+    if _text(header, "general.type") == "adapter":
+        raise InvalidModelError(
+            path, "is a LoRA adapter, not a model", f"{_NAME_THE_MODEL} This one goes with --lora."
+        )
+    if architecture == "clip":
+        raise InvalidModelError(
+            path,
+            "is a multimodal projector, not a model",
+            f"{_NAME_THE_MODEL} This one goes with --mmproj.",
+        )
+    if not architecture:
+        raise InvalidModelError(path, "names no architecture, so it is no model", _NAME_THE_MODEL)
+    return architecture
+
+
+def _text(header: Header, key: str) -> str:
+    return value if isinstance(value := header.metadata.get(key), str) else ""
+
+
+def _integer(header: Header, key: str) -> int | None:
+    return value if isinstance(value := header.metadata.get(key), int) else None
+
+
+def _integers(value: Value | None) -> Sequence[int] | None:
+    return value if isinstance(value, array.array) and value.typecode not in "fd" else None

@@ -1,0 +1,142 @@
+"""Reads the model and the prompt of a command line, and puts them to the model checks."""
+
+import contextlib
+import dataclasses
+import mmap
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rocmdoctor.checks.model import check_model, check_prompt
+from rocmdoctor.checks.model_fit import check_fit
+from rocmdoctor.errors import InputError
+from rocmdoctor.facts.llama_args import LlamaArgs
+from rocmdoctor.facts.model import Model
+from rocmdoctor.facts.program import Program
+from rocmdoctor.finding import Finding
+from rocmdoctor.gguf.reader import InvalidModelError, read_model
+from rocmdoctor.runtime.fit import Fit, fit_model
+from rocmdoctor.runtime.fit_cache import layer_caches
+from rocmdoctor.runtime.fit_options import FitOptions, fit_options
+from rocmdoctor.text import file_name
+
+if TYPE_CHECKING:
+    from rocmdoctor.checks.verdict import Verdict
+
+# A program's own strings come before its GPU code, which can run to gigabytes.
+_SEARCHED_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class ModelReview:
+    findings: list[Finding]
+    summary: dict[str, Any] | None = None  # The "model" of check --json.
+    fit: Fit | None = None
+
+
+def review_model(
+    path: Path | None, args: LlamaArgs, verdict: "Verdict", *, launching: bool
+) -> ModelReview:
+    """Before a launch the model is the one in `args`, and nothing is worse than a warning."""
+    if not launching:
+        return _review(path, args, verdict) if path else ModelReview([])
+    review = ModelReview([])
+    if named := path or _named_model(args, verdict.program):
+        try:
+            review = _review(named, args, verdict)
+        except InputError as error:
+            if not os.path.isfile(named):  # Otherwise an option is at fault: the program will say.
+                review = ModelReview([dataclasses.replace(error.finding, id="model-invalid")])
+    findings = [
+        dataclasses.replace(finding, severity="warning")
+        for finding in [*review.findings, *_review_prompt(args)]
+        if finding.severity != "info"
+    ]
+    return ModelReview(findings, review.summary, review.fit)
+
+
+def _review(path: Path, args: LlamaArgs, verdict: "Verdict") -> ModelReview:
+    try:
+        model = read_model(path)
+    except InvalidModelError as error:
+        return ModelReview([error.finding])
+    machine, program = verdict.machine, verdict.program
+    options = fit_options(args, program.name if program else "")
+    fit = fit_model(model, options, machine, _gpus_in_use(verdict, options))
+    has_fit_option = fit.fits is False and _has_fit_option(program)
+    findings = check_fit(model, fit, options, machine, has_fit_option=has_fit_option)
+    return ModelReview([*check_model(model), *findings], _summary(model, options, fit), fit)
+
+
+def _summary(model: Model, options: FitOptions, fit: Fit) -> dict[str, Any]:
+    return {
+        "path": model.path,
+        "name": model.name,
+        "shards": len(model.files),
+        "architecture": model.architecture,
+        "layers": model.layers,
+        "experts": model.setting("expert_count"),
+        "vocabulary": model.vocabulary,
+        "trained_context": model.trained_context,
+        "weights_bytes": model.weights_bytes,
+        "kv_bytes_per_token": sum(cache.bytes_per_token(options) for cache in layer_caches(model)),
+        "kv_bytes": sum(device.kv_bytes for device in fit.devices),
+        "estimated": ["compute_bytes"] + ["kv_bytes", "kv_bytes_per_token"] * (not fit.kv_exact),
+        "fit": dataclasses.asdict(fit),
+    }
+
+
+def _named_model(args: LlamaArgs, program: Program | None) -> Path | None:
+    name = args.value("-m", "--model", variable="LLAMA_ARG_MODEL")
+    # These download the model; -m then only says where to.
+    if not name or args.has(
+        "-hf", "-hfr", "--hf-repo", "-mu", "--model-url", "-dr", "--docker-repo"
+    ):
+        return None
+    if "," in name and not os.path.exists(name):  # llama-bench takes a list.
+        return None
+    # To python, whisper.cpp and others, -m means something else.
+    files = (program.path, *program.libraries) if program and not program.guessed_for else ()
+    is_llama = any(file_name(path).removeprefix("lib").startswith("llama") for path in files)
+    return Path(name) if is_llama or name.endswith(".gguf") else None
+
+
+def _gpus_in_use(verdict: "Verdict", options: FitOptions) -> list[int]:
+    prediction = verdict.plan.prediction if verdict.plan else verdict.prediction
+    listed = [device.gpu for device in prediction.devices]
+    used = [device.gpu for device in prediction.devices if device.used]
+    named_program = verdict.program and verdict.program.kind != "installed"
+    if not used and not (named_program and prediction.outcome == "cpu"):
+        # Nothing runs on a GPU yet; it is still the GPUs that the user asks about.
+        listed = list(range(len(verdict.machine.gpus)))
+        used = [index for index in listed if not verdict.machine.gpus[index].integrated] or listed
+    if options.devices is not None:
+        used = [listed[place] for place in options.devices if place < len(listed)]
+    return used if options.only_gpu is None else used[options.only_gpu :][:1]
+
+
+def _has_fit_option(program: Program | None) -> bool:
+    if not program or program.name == "llama-bench":  # It fits only when asked to.
+        return False
+    # This library is younger than the option, and its name is known from a snapshot too.
+    if any(file_name(path).startswith("libllama-common.") for path in program.libraries):
+        return True
+    with (
+        contextlib.suppress(OSError, ValueError),
+        open(program.path, "rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+    ):
+        return data.find(b"LLAMA_ARG_FIT", 0, _SEARCHED_BYTES) >= 0
+    return False
+
+
+def _review_prompt(args: LlamaArgs) -> list[Finding]:
+    file = args.value("-f", "--file")
+    if file is None or not os.path.isfile(file):  # A pipe can be read only once.
+        return check_prompt(args.value("-p", "--prompt") or "")
+    with contextlib.suppress(OSError), open(file, "rb") as stream:
+        stream.seek(max(os.path.getsize(file) - 2, 0))
+        # llama.cpp drops the last newline of the file.
+        return check_prompt(stream.read(2).decode("latin-1").removesuffix("\n"), file)
+    return []
