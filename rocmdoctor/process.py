@@ -42,15 +42,19 @@ class Completed:
 
 
 @contextlib.contextmanager
-def started(argv: Argv, **options: Any) -> Iterator["subprocess.Popen[bytes]"]:
-    """Popen, but the command and its descendants end with the block, or with this process."""
+def started(argv: Argv, *, grace: int = 0, **options: Any) -> Iterator["subprocess.Popen[bytes]"]:
+    """Popen, but the command and its descendants end with the block, or with this process.
+
+    `grace` is the seconds that a build tool gets to end jobs in process groups of their own.
+    """
+    warn = f"kill -s TERM 0; sleep {grace};" if grace else ""
     # The guard waits on a pipe that only this process holds, so it fires even after SIGKILL.
     with subprocess.Popen(
-        ["/bin/sh", "-c", "read _; kill -s KILL 0"],
+        ["/bin/sh", "-c", f"trap '' TERM; read _; {warn} kill -s KILL 0"],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
-        env={},
+        env={"PATH": os.environ.get("PATH", "") + os.pathsep + os.defpath},
         process_group=0,
     ) as guard:
         try:
@@ -78,11 +82,14 @@ def run_tool(
     env: Mapping[str, str] | None = None,
     cwd: str | os.PathLike[str] | None = None,
     on_output: Callable[[bytes], None] | None = None,
+    grace: int = 0,
 ) -> Completed:
     """Run a command to its end. With `on_output`, stderr joins stdout and is passed on live."""
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
     stderr = subprocess.STDOUT if on_output else subprocess.PIPE
-    with started(argv, env=env, cwd=cwd, stdout=subprocess.PIPE, stderr=stderr) as child:
+    with started(
+        argv, grace=grace, env=env, cwd=cwd, stdout=subprocess.PIPE, stderr=stderr
+    ) as child:
         kept = {pipe: bytearray() for pipe in (child.stdout, child.stderr) if pipe}
         for pipe, chunk in _chunks(child, list(kept), deadline):
             kept[pipe] += chunk

@@ -26,6 +26,8 @@ class Chip:
     rocr: str = "4.5"  # The first ROCm whose HSA runtime knows it, "never" or "unconfirmed".
     hip: str = ""  # The same for HIP, where that differs.
     last: str = ""  # The last ROCm that knows it.
+    rocblas: str = ""  # The first ROCm known to ship rocBLAS for it, where older ones do not.
+    linux: str = ""  # No older kernel drives it.
     integrated: bool = False
     features: Sequence[str] = ()
     generic: str = ""  # The generic target that the runtimes accept for it.

@@ -91,6 +91,7 @@ class Host:
     kfd: DeviceFile | None = None
     has_dxg: bool = False
     has_dxcore: bool = False
+    withheld_gpus: int = 0  # KFD nodes that a device cgroup keeps from this process.
 
 
 @dataclass(frozen=True)

@@ -28,12 +28,17 @@ class Bundle:
 
 @dataclass(frozen=True)
 class CodeFile:
-    """A file with GPU code. Only an `own` or `blas` file is sure to have its kernels used."""
+    """A file with GPU code. Its role says how much of that the program needs:
+
+    own, blas   every bundle
+    framework   some bundles; the others are for particular chips
+    library     perhaps none: it is only linked
+    """
 
     path: str
     vendor: Vendor
     bundles: tuple[Bundle, ...]
-    role: Literal["own", "blas", "library"] = "own"
+    role: Literal["own", "blas", "framework", "library"] = "own"
 
     @property
     def name(self) -> str:
@@ -76,6 +81,7 @@ class HipRuntime:
     path: str
     version: str | None = None  # HIP's own, which left ROCm's at 7.15.
     family_fallback: bool = False  # Debian's 5.7 runs a sibling's code without an override.
+    version_is_floor: bool = False  # It is this version or a later one of the same major.
 
 
 @dataclass(frozen=True)
@@ -103,9 +109,11 @@ class Program:
     cuda_version: str | None = None  # Of the CUDA runtime that it loads.
     other_backends: tuple[str, ...] = ()  # vulkan, sycl, opencl, metal ...
     uses_ggml: bool = False
-    skips_igpus: bool = False  # Known to leave an iGPU unused beside a discrete GPU.
+    skips_igpus: bool | None = False  # Leaves an iGPU unused beside a discrete GPU; None: unknown.
     guessed_for: str | None = None  # The script or wrapper that this only stands in for.
     unread: tuple[str, ...] = ()  # Why a file that it loads could not be read.
+    called: str = ""  # The name that the user typed.
+    rocm_files: tuple[str, ...] = ()  # ROCm's core libraries, with links resolved.
 
     @property
     def name(self) -> str:
@@ -115,6 +123,6 @@ class Program:
     def vendors(self) -> tuple[Vendor, ...]:
         """Whose GPUs it has code for, AMD first."""
         found = {file.vendor for file in self.code}
-        found |= {"amd"} if self.rocblas else set()
+        found |= {"amd"} if self.rocblas or self.hip else set()
         both: tuple[Vendor, ...] = ("amd", "nvidia")
         return tuple(vendor for vendor in both if vendor in found)

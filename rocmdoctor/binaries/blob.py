@@ -1,0 +1,88 @@
+"""Bounded reads from a binary file, so that a size or count that lies costs nothing."""
+
+import contextlib
+import io
+import os
+import stat
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO, Any
+
+from rocmdoctor.errors import InputError
+
+MAX_READ_BYTES = 64 << 20
+MAX_BUNDLES = 200_000
+
+
+class CorruptError(Exception):
+    """The bytes do not hold what their headers say."""
+
+
+@dataclass(frozen=True)
+class Blob:
+    """A stretch of a file. It seeks; mapping would charge each touched page to this process."""
+
+    file: IO[bytes]
+    start: int
+    size: int
+
+    @classmethod
+    def of(cls, data: bytes) -> "Blob":
+        return cls(io.BytesIO(data), 0, len(data))
+
+    def part(self, offset: int, size: int, what: str) -> "Blob":
+        if offset < 0 or size < 0 or offset + size > self.size:
+            raise CorruptError(f"{what} reaches past the end of the data")
+        return Blob(self.file, self.start + offset, size)
+
+    def after(self, offset: int) -> "Blob":
+        return self.part(offset, self.size - offset, "an offset")
+
+    def head(self, size: int) -> bytes:
+        """Up to `size` bytes from the start."""
+        self.file.seek(self.start)
+        return self.file.read(min(size, self.size))
+
+    def read(self, offset: int, size: int, what: str) -> bytes:
+        part = self.part(offset, size, what)
+        if size > MAX_READ_BYTES:
+            raise CorruptError(f"{what} is larger than {MAX_READ_BYTES >> 20} MiB")
+        data = part.head(size)
+        if len(data) != size:
+            raise CorruptError(f"{what} is cut short")
+        return data
+
+    def unpack(self, layout: str, offset: int, what: str) -> tuple[Any, ...]:
+        return struct.unpack(layout, self.read(offset, struct.calcsize(layout), what))
+
+    def skip_zeros(self, offset: int) -> int:
+        """Where the first byte that is not zero stands, or the size."""
+        step = 8192
+        while offset < self.size and (chunk := self.after(offset).head(step)):
+            if chunk != bytes(len(chunk)):
+                return offset + len(chunk) - len(chunk.lstrip(b"\0"))
+            offset += len(chunk)
+            step = min(step * 4, 1 << 20)
+        return self.size
+
+
+def c_string(table: bytes, offset: int, longest: int = 1 << 16) -> str:
+    end = table.find(b"\0", offset, offset + longest)
+    return os.fsdecode(table[offset : offset + longest if end < 0 else end])
+
+
+@contextlib.contextmanager
+def open_blob(path: str | os.PathLike[str], shown_as: str | None = None) -> Iterator[Blob]:
+    """Opens a regular file; corruption found inside the block becomes an InputError."""
+    name = shown_as or os.fspath(path)
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):
+        raise InputError(f"{name} is not a regular file.")
+    with open(path, "rb", buffering=0) as file:
+        try:
+            yield Blob(file, 0, status.st_size)
+        except CorruptError as error:
+            raise InputError(
+                f"{name} is truncated or corrupt: {error}.", fix="Download or build it again."
+            ) from error

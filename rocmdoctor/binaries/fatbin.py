@@ -1,0 +1,95 @@
+"""NVIDIA fat binaries: containers end to end, each with cubins and PTX."""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rocmdoctor.binaries.blob import MAX_BUNDLES, Blob, CorruptError
+from rocmdoctor.binaries.bundles import zstd_front
+from rocmdoctor.binaries.elf import Header
+from rocmdoctor.facts.program import Bundle, Image
+
+MAGIC = b"\x50\xed\x55\xba"
+CUBIN_MACHINE = 190
+MAX_ENTRIES = 4096
+
+_PTX, _CUBIN, _GROUP = 1, 2, 0x100
+_ZSTD, _ARCH_SPECIFIC, _FAMILY = 0x8000, 0x100000, 0x200000
+_ENTRY = struct.Struct("<H2xIQI4xHHI8xQ8xQ")
+_LARGEST_STUB = 16 << 10
+
+
+@dataclass(frozen=True)
+class _Entry:
+    kind: int
+    header_size: int
+    stored_size: int
+    compressed_size: int
+    minor: int
+    major: int
+    sm: int
+    flags: int
+    plain_size: int
+
+    def image(self) -> Image | None:
+        suffix = "a" if self.flags & _ARCH_SPECIFIC else "f" if self.flags & _FAMILY else ""
+        if self.kind == _PTX:
+            return Image(f"compute_{self.sm}{suffix}", self.major * 10 + self.minor)
+        return Image(f"sm_{self.sm}{suffix}") if self.kind == _CUBIN else None
+
+
+def cubin_image(header: Header) -> Image:
+    return Image(f"sm_{(header.flags >> 8 if header.abi_version >= 8 else header.flags) & 0xFF}")
+
+
+def walk(section: Blob) -> Iterator[Bundle]:
+    """The containers that hold kernels."""
+    offset, count = section.skip_zeros(0), 0
+    while offset < section.size:
+        count += 1
+        if count > MAX_BUNDLES:
+            raise CorruptError(f"there are more than {MAX_BUNDLES:,} fat binaries")
+        magic, header_size, size = section.unpack("<4s2xHQ", offset, "a fat binary's header")
+        if magic != MAGIC or header_size < 16:
+            raise CorruptError(f"no fat binary starts at byte {section.start + offset}")
+        entries = list(_entries(section.part(offset + header_size, size, "a fat binary")))
+        if not all(_is_stub(entry, payload) for entry, payload in entries):
+            images = (entry.image() for entry, _ in entries)
+            yield Bundle("fatbin", tuple(dict.fromkeys(filter(None, images))))
+        offset += header_size + size
+        if section.after(offset).head(4) != MAGIC:
+            offset = section.skip_zeros(offset)
+
+
+def _entry_at(container: Blob, offset: int) -> _Entry:
+    return _Entry(*container.unpack(_ENTRY.format, offset, "a fat binary's entry"))
+
+
+def _entries(container: Blob) -> Iterator[tuple[_Entry, Blob | None]]:
+    """Each image with its payload; the members of a group share theirs, and come without."""
+    offset, count = 0, 0
+    while offset < container.size:
+        entry = _entry_at(container, offset)
+        if entry.header_size < _ENTRY.size:
+            raise CorruptError("a fat binary's entry has an impossible header size")
+        payload = container.part(offset + entry.header_size, entry.stored_size, "a GPU image")
+        members = container.unpack("<I", offset + 0x40, "a group")[0] if entry.kind == _GROUP else 0
+        count += 1 + members
+        if count > MAX_ENTRIES:
+            raise CorruptError(f"a fat binary claims more than {MAX_ENTRIES:,} entries")
+        if entry.kind != _GROUP:
+            yield entry, payload
+        header = container.part(offset, entry.header_size, "an entry")
+        for member in range(members):
+            yield _entry_at(header, 0x48 + member * _ENTRY.size), None
+        offset += entry.header_size + entry.stored_size
+
+
+def _is_stub(entry: _Entry, payload: Blob | None) -> bool:
+    """nvcc's link step adds a small cubin with no code, for targets of its own choosing."""
+    if not payload or entry.kind != _CUBIN or (entry.plain_size or payload.size) > _LARGEST_STUB:
+        return False
+    # LZ4 needs no decoder for this: it stores the first use of any text as it is.
+    if entry.flags & _ZSTD:
+        return b".text." not in zstd_front(payload, _LARGEST_STUB)
+    return b".text." not in payload.head(_LARGEST_STUB)

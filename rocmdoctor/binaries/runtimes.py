@@ -1,0 +1,46 @@
+"""Which HIP or CUDA runtime a library is."""
+
+import os
+import re
+
+from rocmdoctor.binaries import elf
+from rocmdoctor.binaries.blob import open_blob
+from rocmdoctor.binaries.loader import Loaded
+from rocmdoctor.facts.program import HipRuntime
+from rocmdoctor.versions import Version, parse_version, version_text
+
+
+def file_version(library: Loaded) -> Version:
+    """From the real file's name, as in libamdhip64.so.6.4.43484, else from its soname."""
+    names = (os.path.basename(os.path.realpath(library.path)), library.name)
+    return max((parse_version(name.partition(".so.")[2]) for name in names), key=len)
+
+
+def hip_runtime(library: Loaded) -> HipRuntime:
+    version = file_version(library)
+    if len(version) < 2:
+        version = _torch_hip_version(library) or version
+    if len(version) < 2:
+        floor = max(version, _newest_symbol_version(library))
+        return HipRuntime(library.path, version_text(floor) or None, version_is_floor=True)
+    is_debians = "-linux-gnu/" in os.path.realpath(library.path)
+    fallback = is_debians and version[:2] == (5, 7)
+    return HipRuntime(library.path, version_text(version), family_fallback=fallback)
+
+
+def _torch_hip_version(library: Loaded) -> Version:
+    """A wheel has no links, so the file's name does not tell."""
+    try:
+        with open(os.path.join(library.origin, "../version.py"), errors="replace") as file:
+            found = re.search(r"^hip\b.*", file.read(4096), re.MULTILINE)
+    except OSError:
+        return ()
+    return parse_version(found[0]) if found else ()
+
+
+def _newest_symbol_version(library: Loaded) -> Version:
+    with open_blob(library.path) as blob:
+        names = re.findall(
+            rb"\0hip_([0-9]{1,2}\.[0-9]{1,2})(?=\0)", elf.read_section(blob, ".dynstr")
+        )
+    return max((parse_version(name.decode()) for name in names), default=())
