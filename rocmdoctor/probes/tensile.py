@@ -1,0 +1,76 @@
+"""The kernel folder that a loaded rocBLAS or hipBLASLt will use, and the targets in it."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from rocmdoctor.facts.program import TensileFolder
+from rocmdoctor.probes.files import names_in
+from rocmdoctor.targets import target_order
+from rocmdoctor.versions import Version, parse_version
+
+ROCBLAS_VARIABLE = "ROCBLAS_TENSILE_LIBPATH"
+HIPBLASLT_VARIABLE = "HIPBLASLT_TENSILE_LIBPATH"
+
+_INDEX = re.compile(r"TensileLibrary_(?:lazy_)?(gfx[0-9a-f]+)\.(?:dat|yaml)(?:\.zlib)?")
+_SHARED_INDEXES = {"TensileLibrary.dat", "TensileLibrary.yaml"}
+_SUBFOLDER = re.compile(r"(gfx[0-9a-f]+)(?:-xnack[+-])?")
+
+
+def indexed_targets(names: Iterable[str]) -> set[str]:
+    """A target counts only with an index file; its other files are of no use without one."""
+    names = set(names)
+    targets = {found[1] for found in map(_INDEX.fullmatch, names) if found}
+    if names & _SHARED_INDEXES:  # One index for all: the kernel files tell what it covers.
+        kernels = (name for name in names if name.endswith((".co", ".hsaco")))
+        targets.update(target for name in kernels for target in re.findall(r"gfx[0-9a-f]+", name))
+    return targets
+
+
+def _read_folder(path: str, *, subfolders: bool = True) -> TensileFolder:
+    names = names_in(path) if path else []
+    targets = indexed_targets(names)
+    own_folders = [found for found in map(_SUBFOLDER.fullmatch, names) if found and subfolders]
+    # Where a target has a folder of its own, only that one is used.
+    targets -= {found[1] for found in own_folders}
+    for found in own_folders:
+        targets |= {found[1]} & indexed_targets(names_in(os.path.join(path, found[0])))
+    ordered = tuple(sorted(targets, key=target_order))
+    return TensileFolder(
+        path, ordered, os.path.isdir(path), shared_index=bool(_SHARED_INDEXES & {*names})
+    )
+
+
+def _first_folder(library_folder: str, places: list[str]) -> str:
+    """The first that exists, else the last."""
+    paths = [os.path.join(library_folder, place) for place in places]
+    found = next(filter(os.path.exists, paths), paths[-1])
+    return os.path.realpath(found) if ".." in found else found
+
+
+def rocblas_folder(library_folder: str, version: Version, env: Mapping[str, str]) -> TensileFolder:
+    places = ["../../Tensile/library", "library", "../rocblas/library", "../Tensile/library"]
+    # Debian adds a folder named for rocBLAS's version.
+    versions = names_in(os.path.join(library_folder, "rocblas"))
+    own = [
+        name
+        for name in versions
+        if version and parse_version(name)[: len(version[:2])] == version[:2]
+    ]
+    places += [f"rocblas/{name}/library" for name in own[-1:]] or ["rocblas/library"]
+    default = _read_folder(_first_folder(library_folder, places))
+    if ROCBLAS_VARIABLE not in env:
+        return default
+    # Even an empty or wrong value is used, with no fallback.
+    return replace(_read_folder(env[ROCBLAS_VARIABLE]), variable=ROCBLAS_VARIABLE, default=default)
+
+
+def hipblaslt_folder(library_folder: str, env: Mapping[str, str]) -> TensileFolder:
+    default = _read_folder(
+        _first_folder(library_folder, ["../Tensile/library", "hipblaslt/library"])
+    )
+    if HIPBLASLT_VARIABLE not in env:
+        return default
+    chosen = _read_folder(env[HIPBLASLT_VARIABLE], subfolders=False)
+    return replace(chosen, variable=HIPBLASLT_VARIABLE, default=default)
