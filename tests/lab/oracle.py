@@ -19,13 +19,13 @@ import mkroot
 
 HERE = Path(__file__).resolve().parent
 BASE_ENV = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
-CLANG = ("clang++-19", "-x", "hip", "-O2", "-nogpulib", "--rocm-path=/usr")
-COMPILERS = {
-    "hipcc-5.2.3 cov4": ("hipcc",),
-    "clang-19 cov4": (*CLANG, "-mcode-object-version=4"),
-    "clang-19 cov5": (*CLANG, "-mcode-object-version=5"),
-    "clang-19 cov6": (*CLANG, "-mcode-object-version=6", "-w"),
-    "clang-19 cov4 compressed": (*CLANG, "-mcode-object-version=4", "--offload-compress"),
+HIPCC = "hipcc-5.2.3 cov4"
+CLANG_FLAGS = ("-x", "hip", "-O2", "-nogpulib", "--rocm-path=/usr")
+FORMATS = {
+    "cov4": ("-mcode-object-version=4",),
+    "cov5": ("-mcode-object-version=5",),
+    "cov6": ("-mcode-object-version=6", "-w"),
+    "cov4 compressed": ("-mcode-object-version=4", "--offload-compress"),
 }
 OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 ROCR, HIP, CUDA = (f"{name}_VISIBLE_DEVICES" for name in ("ROCR", "HIP", "CUDA"))
@@ -37,7 +37,7 @@ class Case:
     gpus: str
     targets: str
     env: Mapping[str, str] = field(default_factory=dict)
-    compiler: str = ""
+    format: str = ""
     library: str = ""  # targets of a linked shared library whose kernel is never called
 
 
@@ -210,25 +210,29 @@ def cases() -> Iterator[Case]:
             yield Case("two-gpus", gpus, "gfx1100", env)
     for gpus in ("gfx1030 gfx1035", "gfx1035 gfx1030"):  # the other ways to unpack a bundle
         yield Case("two-gpus", gpus, "gfx1030", {"HIP_USE_RUNTIME_UNBUNDLER": "1"})
-        yield Case("two-gpus", gpus, "gfx1030", compiler="clang-19 cov4 compressed")
+        yield Case("two-gpus", gpus, "gfx1030", format="cov4 compressed")
 
     for env in ({}, {"HIP_ENABLE_DEFERRED_LOADING": "0"}):
         for library in ("gfx1030", "gfx1031"):
             yield Case("unused-library", "gfx1031", "gfx1031", env, library=library)
-    for compiler in COMPILERS:
-        yield Case("format", "gfx1030", "gfx1030", compiler=compiler)
+    for name in ("", *FORMATS):
+        yield Case("format", "gfx1030", "gfx1030", format=name)
     yield Case("format", "gfx1030", "gfx1030 gfx1201")
     for gpu, targets in (
         ("gfx1031", "gfx10-3-generic"),
         ("gfx1101", "gfx11-generic"),
         ("gfx1030", "gfx10-3-generic gfx1030"),
     ):
-        yield Case("format", gpu, targets, compiler="clang-19 cov6")
+        yield Case("format", gpu, targets, format="cov6")
 
 
-def compiler_for(case: Case) -> str:
+def compiler_for(case: Case, clang: int) -> tuple[str, tuple[str, ...]]:
+    """A label and a command. Beside clang 19, which is Debian 12's, stands hipcc 5.2.3."""
     too_new_for_hipcc = re.search(r"gfx(1036|1[12]\d\d|94\d)", case.targets)
-    return case.compiler or ("clang-19 cov4" if too_new_for_hipcc else "hipcc-5.2.3 cov4")
+    if clang == 19 and not case.format and not too_new_for_hipcc:
+        return HIPCC, ("hipcc",)
+    name = case.format or "cov4"
+    return f"clang-{clang} {name}", (f"clang++-{clang}", *CLANG_FLAGS, *FORMATS[name])
 
 
 def build(path: Path, command: Sequence[str | Path]) -> Path:
@@ -239,16 +243,16 @@ def build(path: Path, command: Sequence[str | Path]) -> Path:
     return path
 
 
-def build_probe(folder: Path, case: Case, runtime: str, libdir: Path) -> Path:
+def build_probe(folder: Path, case: Case, runtime: str, libdir: Path, clang: int) -> Path:
     """The same object file is linked against every runtime."""
-    compiler = compiler_for(case)
+    compiler, command = compiler_for(case, clang)
 
     def compile_for(targets: str, *flags: str) -> Path:
         name = re.sub(r"[^\w+-]", "_", f"{compiler} {targets} {len(flags)}")
         archs = [f"--offload-arch={target}" for target in targets.split()]
         return build(
             folder / f"{name}.o",
-            [*COMPILERS[compiler], *archs, *flags, "-fPIC", "-c", HERE / "probe.hip"],
+            [*command, *archs, *flags, "-fPIC", "-c", HERE / "probe.hip"],
         )
 
     link = [f"-L{libdir}", f"-Wl,-rpath,{libdir}", "-lamdhip64"]
@@ -332,6 +336,7 @@ def main() -> None:
         help="folder with libkfdsim.so; probes are cached there",
     )
     parser.add_argument("--group", help="run only this group of experiments")
+    parser.add_argument("--clang", type=int, default=19, help="clang's major version")
     args = parser.parse_args()
     folder = args.build.resolve()
     if not (folder / "libkfdsim.so").exists():
@@ -345,7 +350,7 @@ def main() -> None:
             mkroot.make_root(Path(root), [mkroot.parse_gpu(gpu) for gpu in case.gpus.split()])
             for runtime in args.runtimes:
                 label, _, libdir = runtime.partition("=")
-                probe = build_probe(folder, case, label, Path(libdir).resolve())
+                probe = build_probe(folder, case, label, Path(libdir).resolve(), args.clang)
                 env = {
                     **BASE_ENV,
                     **case.env,
@@ -362,7 +367,7 @@ def main() -> None:
                             "env": case.env,
                             "binary_targets": case.targets.split(),
                             "library_targets": case.library.split(),
-                            "compiler": compiler_for(case),
+                            "compiler": compiler_for(case, args.clang)[0],
                             **observe(probe, env),
                         }
                     ),

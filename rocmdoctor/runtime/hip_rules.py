@@ -1,0 +1,155 @@
+"""How HIP and the HSA runtime behave, release by release. Each boundary is stated here once."""
+
+from dataclasses import dataclass
+
+from rocmdoctor.facts.program import BundleFormat, HipRuntime
+from rocmdoctor.targets import chips
+from rocmdoctor.versions import Version, parse_version, version_text
+
+# The releases that the rules were checked against, by running them.
+_CONFIRMED = {(5, 2), (6, 0), (6, 1), (6, 3), (6, 4)}
+_DEFAULT = (6, 4)
+_FIRST_TO_UNPACK: dict[BundleFormat, Version] = {
+    "ccob1": (6, 2),
+    "ccob2": (6, 2),
+    "ccob3": (6, 4),
+    "kpack": (7, 0),
+}
+_FALLBACK_FAMILIES = (
+    ({"gfx900", "gfx902", "gfx909", "gfx90c"}, {"gfx900", "gfx902", "gfx906", "gfx909", "gfx90c"}),
+    ({"gfx1010"}, {"gfx1011", "gfx1012", "gfx1013"}),
+    ({f"gfx103{step}" for step in range(7)}, {f"gfx103{step}" for step in range(7)}),
+)
+
+NO_DEVICE = "no ROCm-capable device is detected"
+NO_BINARY = "hipErrorNoBinaryForGpu: Unable to find code object for all current devices!"
+SEGFAULT = "Segmentation fault"
+
+
+@dataclass(frozen=True)
+class HipRules:
+    """Where the version is not exact, what a runtime can do is judged by the oldest that it may
+    be, and what it refuses by the newest, so that doubt never turns into a failure."""
+
+    version: Version
+    newest: Version
+    family_fallback: bool = False
+    is_wsl: bool = False
+
+    @classmethod
+    def of(cls, runtime: HipRuntime | None, is_wsl: bool = False) -> "HipRules":
+        version = parse_version(runtime.version if runtime else None)[:2]
+        if not runtime or not version:
+            return cls(_DEFAULT, (99, 99), is_wsl=is_wsl)
+        is_exact = len(version) == 2 and not runtime.version_is_floor
+        newest = version if is_exact else (version[0], 99)
+        return cls((*version, 0)[:2], newest, runtime.family_fallback, is_wsl)
+
+    @property
+    def doubt(self) -> str | None:
+        if self.version != self.newest:
+            return f"HIP's exact version is unknown; {version_text(self.version)} is assumed"
+        if self.version in _CONFIRMED:
+            return None
+        return (
+            f"the rules for HIP {version_text(self.version)} come from its source, not from a run"
+        )
+
+    @property
+    def has_per_node_override(self) -> bool:
+        return self.version >= (6, 3) and not self.is_wsl
+
+    @property
+    def ignores_zero_override(self) -> bool:
+        return self.version >= (6, 3)
+
+    @property
+    def empty_list_hides_all(self) -> bool:
+        return self.newest >= (5, 5)
+
+    @property
+    def can_force_sramecc(self) -> bool:
+        return self.newest >= (5, 3)
+
+    @property
+    def takes_uuids(self) -> bool:
+        return self.newest >= (6, 2)
+
+    @property
+    def aborts_at_start(self) -> bool:
+        """Missing code, and an exception in the HSA runtime, end the first HIP call."""
+        return self.newest < (5, 4)
+
+    @property
+    def loads_all_or_nothing(self) -> bool:
+        """Any GPU without code in any library, used or not, fails every GPU."""
+        return self.newest < (6, 1)
+
+    @property
+    def has_generic_targets(self) -> bool:
+        return self.newest >= (6, 4)
+
+    @property
+    def generic_fails_on_gfx906(self) -> bool:
+        return self.version >= (7, 0)
+
+    @property
+    def crashes_on_three_targets(self) -> bool:
+        return self.version == self.newest == (6, 0)
+
+    @property
+    def fails_beside_gfx8(self) -> bool:
+        return self.version == self.newest == (7, 0)
+
+    @property
+    def newest_code_object(self) -> int:
+        return 6 if self.newest >= (6, 2) else 5 if self.newest >= (5, 3) else 4
+
+    def unpacks(self, bundle_format: BundleFormat) -> bool:
+        return self.newest >= _FIRST_TO_UNPACK.get(bundle_format, ())
+
+    def takes_spirv(self, bundle_format: BundleFormat, has_generic: bool) -> bool:
+        if self.newest == (6, 4):
+            return bundle_format == "plain" and not has_generic
+        return self.newest > (6, 4) and bundle_format != "kpack"
+
+    def scan_stops_at_first_gap(self, bundle_format: BundleFormat, has_generic: bool) -> bool:
+        """Whether a GPU without code also cuts off the ones listed after it."""
+        if self.version >= (7, 0):
+            return True
+        return bundle_format == "plain" and not (has_generic and self.has_generic_targets)
+
+    def falls_back(self, built_for: str, device: str) -> bool:
+        families = _FALLBACK_FAMILIES if self.family_fallback else ()
+        return any(built_for in code and device in runs_on for code, runs_on in families)
+
+    def hsa_knows(self, target: str, *, is_real: bool) -> bool:
+        chip = chips().get(target)
+        if chip is None or chip.rocr == "unconfirmed":
+            # A real chip that is newer than the table may well be known to a new runtime.
+            return self.newest >= (7, 0) and (is_real or chip is not None)
+        retired = bool(chip.last) and self.version > parse_version(chip.last)
+        return chip.rocr != "never" and parse_version(chip.rocr) <= self.newest and not retired
+
+    def hip_knows(self, target: str) -> bool:
+        first = chips()[target].hip if target in chips() else ""
+        return first != "never" and parse_version(first) <= self.newest
+
+    def missing_code_error(self, on_first_device: bool) -> str:
+        if self.aborts_at_start:
+            return NO_BINARY
+        if self.version == (6, 0):
+            return "shared object initialization failed"
+        if self.version in ((5, 6), (7, 0), (7, 1), (7, 2)):
+            return SEGFAULT
+        if self.version > (7, 2):
+            return "device kernel image is invalid" if on_first_device else "invalid kernel file"
+        return "invalid device function"
+
+    @property
+    def unloadable_code_error(self) -> str:
+        if self.aborts_at_start:
+            return "hipErrorInvalidDeviceFunction"
+        if self.version < (6, 1):
+            return "shared object initialization failed"
+        return "no kernel image is available for execution on the device"

@@ -1,0 +1,87 @@
+"""The predictor against what real HIP runtimes answered."""
+
+import json
+import re
+
+import pytest
+
+from rocmdoctor.facts.program import Bundle, CodeFile, HipRuntime, Image, Program
+from rocmdoctor.probes.machine import probe
+from rocmdoctor.runtime.predict import predict
+from tests.machines import make_root
+from tests.support import REPO
+
+ROWS = [json.loads(line) for line in (REPO / "tests/lab/oracle.jsonl").read_text().splitlines()]
+RUNTIMES = sorted({row["runtime"] for row in ROWS})
+
+
+def is_unreliable(row):
+    """The table's notes put these crashes down to the simulator."""
+    return row["group"] == "override-other-family" and row["exit"] == "SIGSEGV"
+
+
+def program_of(row):
+    version = int(re.search(r"cov(\d)", row["compiler"])[1])
+    packing = "plain"
+    if "compressed" in row["compiler"]:
+        packing = "ccob3" if "clang-21" in row["compiler"] else "ccob2"
+
+    def file(name, targets, role):
+        bundle = Bundle(packing, tuple(Image(target, version) for target in targets))
+        return [CodeFile(name, "amd", (bundle,), role)] if targets else []
+
+    code = file("probe", row["binary_targets"], "own")
+    code += file("libunused.so", row["library_targets"], "library")
+    return Program("probe", code=tuple(code), hip=HipRuntime("hip", row["runtime"].split("-")[1]))
+
+
+@pytest.fixture(scope="module")
+def prediction_for(tmp_path_factory):
+    machines = {}
+
+    def prediction(row):
+        gpus = " ".join(row["gpus"])
+        if gpus not in machines:
+            machines[gpus] = probe(make_root(tmp_path_factory.mktemp("root"), gpus), {})
+        return predict(machines[gpus], program_of(row), row["env"])
+
+    return prediction
+
+
+def agrees(row, prediction):
+    if row["devices_seen"] is None:  # The process died before it could list any.
+        return prediction.outcome == "fails" and not any(d.loads for d in prediction.devices)
+    seen = [
+        (device["gpu"], device["arch"], result["launch"] == "hipSuccess")
+        for device, result in zip(row["devices_seen"], row["results"], strict=True)
+    ]
+    return seen == [(d.gpu, ":".join([d.target, *d.features]), d.loads) for d in prediction.devices]
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_devices_and_loading_agree_with_every_row(runtime, prediction_for):
+    rows = [row for row in ROWS if row["runtime"] == runtime and not is_unreliable(row)]
+    assert len(rows) > 300
+    keys = ("gpus", "env", "binary_targets", "compiler", "devices_seen", "exit")
+    assert [
+        [row[key] for key in keys] for row in rows if not agrees(row, prediction_for(row))
+    ] == []
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_the_predicted_error_is_the_one_seen(runtime, prediction_for):
+    failed = [
+        row
+        for row in ROWS
+        if row["runtime"] == runtime
+        and len(row["results"]) == 1
+        and row["results"][0]["error_text"]
+    ]
+    assert failed
+    assert [prediction_for(row).error for row in failed] == [
+        row["results"][0]["error_text"] for row in failed
+    ]
+
+
+def test_the_table_has_the_labs_own_runtime():
+    assert "debian-6.4.3" in RUNTIMES
