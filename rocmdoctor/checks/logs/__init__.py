@@ -1,0 +1,1 @@
+"""A log in, findings out. What each line means is in data/signatures*.toml."""

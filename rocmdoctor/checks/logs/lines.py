@@ -1,0 +1,50 @@
+"""Cuts a log into blocks, and takes off what terminals, loggers and mail put round its lines."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+BLOCK = 1 << 20
+REACH = 2000  # How much of a line is read on each side of a signature's words.
+
+_ESCAPE = re.compile(r"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\))")
+_SPELT_COLOUR = re.compile(r"(?:\ufffd|\u241b|\^\[|#033|\\x1b|\\033|\\u001b)?\[[0-9;]{1,20}m")
+_CLOCK = r"\d\d:\d\d:\d\d(?:[.,-]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
+_DATE = r"(?:\d{4}[-/]\d\d[-/]\d\d[T ]|(?:\w{3} )?[^\W\d]{3,5}\.? [ \d]?\d )"
+_PREFIXES = (
+    r"[\s>\ufffd\ufeff]+",
+    rf"{_DATE}{_CLOCK} [\w.-]+ (?:[\w.@-]+\[\d+\]|kernel):",  # The journal
+    rf"\[?{_DATE}?{_CLOCK}\]?(?: std(?:out|err) [FP])?(?=\s)",
+    r"[\w.-]+ +\|(?=\s|$)",  # Compose
+    r"\[ *\d+[.,]\d+\]",  # dmesg
+    r"#\d+ \d+\.\d+",  # BuildKit
+    r"\d+\.\d\d\.\d{3}\.\d{3} [IWED]\b",  # llama.cpp's --log-timestamps
+)
+_PREFIX = re.compile(f"(?:{'|'.join(_PREFIXES)})*+")
+_STRAY = re.compile(r"[\x00-\x08\ufffd]+")
+
+
+def blocks(pieces: Iterable[str]) -> Iterator[str]:
+    """About BLOCK characters of whole lines at a time, from pieces of one or more lines."""
+    held: list[str] = []
+    size = 0
+    for piece in pieces:
+        held.append(piece if piece.endswith("\n") else piece + "\n")
+        size += len(piece) + 1
+        if size >= BLOCK:
+            yield _plain("".join(held))
+            held, size = [], 0
+    if held:
+        yield _plain("".join(held))
+
+
+def _plain(block: str) -> str:
+    if "\x1b" in block:
+        block = _ESCAPE.sub("", block)
+    return block.replace("\r\n", "\n").replace("\r", "\n") if "\r" in block else block
+
+
+def bare(line: str) -> str:
+    """The line as its program wrote it, with runs of blanks made one."""
+    line = _STRAY.sub("", _SPELT_COLOUR.sub("", line))
+    prefix = _PREFIX.match(line)
+    return " ".join(line[prefix.end() if prefix else 0 :].split())

@@ -1,0 +1,179 @@
+"""Finds the signatures' lines in a log of any size, in one pass and bounded memory.
+
+No regular expression runs over the whole log. A pattern is tried only on the lines that hold
+its longest literal, and in a large block that is looked for only if the block has its words.
+"""
+
+import functools
+import itertools
+import re
+import string
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from rocmdoctor.checks.logs.collapse import collapsed_lines
+from rocmdoctor.checks.logs.lines import BLOCK, REACH, bare, blocks
+from rocmdoctor.checks.logs.signatures import GAP, Signature, literal_parts, signatures
+from rocmdoctor.errors import InputError
+
+_KEPT = 200  # Different lines for each sign.
+# Lines tried for one literal from each end of a block: of the first, and of each later one.
+_TRIED_FIRST, _TRIED_LATER = 1000, 16
+_SPANNED = 400  # Characters for each following line that a pattern may run on into.
+_ENDS = 1 << 16  # How much of the log's start and end is searched for a repeated token.
+
+_LETTERS = bytes(code if chr(code) in string.ascii_lowercase else 32 for code in range(256))
+_DIGITS = string.digits.encode()
+
+
+@dataclass(frozen=True)
+class Hit:
+    """A line that shows a sign, and what the pattern's named groups caught in it."""
+
+    position: int
+    line: str
+    values: Mapping[str, str] = field(default_factory=dict)
+
+
+Signs = dict[str, list[Hit]]
+
+
+@dataclass(frozen=True)
+class _Pattern:
+    signature: Signature
+    expression: str
+    words: frozenset[bytes]
+
+
+def scan(pieces: Iterable[str]) -> Signs:
+    """Each sign that the log shows, with its lines in order. A repeated line counts once."""
+    found: dict[str, dict[tuple[str, ...], Hit]] = {}
+    start, head, tail = 0, "", ""
+    for block in blocks(pieces):
+        for name, hit in _hits(block, start):
+            kept = found.setdefault(name, {})
+            key = (hit.line, *hit.values.values())
+            if len(kept) >= _KEPT and key not in kept:
+                del kept[next(itertools.islice(kept, _KEPT // 2, None))]
+            kept[key] = hit
+        head, tail = head or block[:_ENDS], (tail + block[-_ENDS:])[-_ENDS:]
+        start += len(block)
+    signs = {name: sorted(kept.values(), key=_position) for name, kept in found.items()}
+    for offset, text in {0: head, start - len(tail): tail}.items():
+        for at, line, token in collapsed_lines(text):
+            name = "repeated-mark" if token in "#!@?" else "repeated-token"
+            signs.setdefault(name, []).append(Hit(offset + at, line, {"token": token}))
+    return signs
+
+
+def _position(hit: Hit) -> int:
+    return hit.position
+
+
+def _hits(block: str, start: int) -> Iterator[tuple[str, Hit]]:
+    # One byte a character, so that positions in the two agree.
+    lowered = block.encode("ascii", "replace").lower()
+    words = _words(lowered) if start or len(block) >= BLOCK else None
+    for literal, patterns in _patterns().items():
+        if words is not None:
+            patterns = [pattern for pattern in patterns if pattern.words <= words]
+        if not patterns:
+            continue
+        for begin, end in _lines_with(literal, lowered, _TRIED_LATER if start else _TRIED_FIRST):
+            line = bare(block[begin:end])
+            for pattern in patterns:
+                span = pattern.signature.span
+                following = block[end + 1 : end + 1 + span * _SPANNED].split("\n", span)[:span]
+                for text, values in _matches(pattern, line, following):
+                    yield pattern.signature.name, Hit(start + begin, text, values)
+
+
+def _matches(
+    pattern: _Pattern, line: str, following: list[str]
+) -> Iterator[tuple[str, dict[str, str]]]:
+    ignore = pattern.signature.ignore
+    if ignore and _compiled(ignore).search(line):
+        return
+    lines = [line, *filter(None, map(bare, following))]
+    text = " ".join(lines)
+    for match in itertools.islice(_compiled(pattern.expression).finditer(text), 32):
+        if match.start() < len(line):
+            values = {name: value for name, value in match.groupdict().items() if value is not None}
+            yield _excerpt(" ".join(_telling(lines, match)), match), values
+
+
+def _telling(lines: list[str], match: re.Match[str]) -> Iterator[str]:
+    """The first line, and those in which a value was caught or the match ends."""
+    marks = [0, match.end() - 1, *map(match.start, match.groupdict())]
+    begin = 0
+    for line in lines:
+        if any(begin <= mark < begin + len(line) for mark in marks):
+            yield line
+        begin += len(line) + 1
+
+
+def _excerpt(line: str, match: re.Match[str], longest: int = 300) -> str:
+    if len(line) <= longest:
+        return line
+    begin = max(0, min(match.start() - 60, len(line) - longest))
+    return (
+        "..." * (begin > 0) + line[begin : begin + longest] + "..." * (begin + longest < len(line))
+    )
+
+
+def _words(lowered: bytes) -> set[bytes]:
+    """Most lines of a long log differ only in their numbers, so those are dropped first."""
+    distinct = set(lowered.translate(None, _DIGITS).split(b"\n"))
+    return set(b" ".join(distinct).translate(_LETTERS).split())
+
+
+def _lines_with(literal: bytes, lowered: bytes, most: int) -> list[tuple[int, int]]:
+    """The bounds of the first `most` and the last `most` lines that hold the literal."""
+
+    def bounds(at: int) -> tuple[int, int]:
+        low, high = max(0, at - REACH), min(len(lowered), at + REACH)
+        end = lowered.find(b"\n", at, high)
+        return max(low, lowered.rfind(b"\n", low, at) + 1), high if end < 0 else end
+
+    first: list[tuple[int, int]] = []
+    last: list[tuple[int, int]] = []
+    low, high = 0, len(lowered)
+    while len(first) < most:
+        if (at := lowered.find(literal, low)) < 0:
+            return first
+        first.append(bounds(at))
+        low = max(at + 1, first[-1][1] - len(literal) + 1)
+    while len(last) < most and (at := lowered.rfind(literal, low, high)) >= 0:
+        last.append(bounds(at))
+        high = last[-1][0] + len(literal) - 1
+    return first + last[::-1]
+
+
+@functools.cache
+def _patterns() -> dict[bytes, list[_Pattern]]:
+    """The patterns, by their longest literal."""
+    indexed: dict[bytes, list[_Pattern]] = {}
+    for signature in signatures():
+        for expression in signature.patterns:
+            parts = literal_parts(expression)
+            literal = max(parts.split(GAP), key=len).encode("ascii", "replace")
+            if len(literal) < 2:
+                raise InputError(
+                    f"A pattern of the signature {signature.name} has no plain text to look for.",
+                    evidence=[expression],
+                    fix="Give it two or more plain characters outside any group.",
+                )
+            whole = re.sub(r"[a-z0-9]*\0[a-z0-9\0]*", " ", parts)
+            words = frozenset(_words(whole.encode("ascii", "replace")))
+            indexed.setdefault(literal, []).append(_Pattern(signature, expression, words))
+    return indexed
+
+
+@functools.cache
+def _compiled(expression: str) -> re.Pattern[str]:
+    try:
+        return re.compile(expression, re.IGNORECASE)
+    except re.error as error:
+        raise InputError(
+            f"A signature's pattern is wrong: {error}.", evidence=[expression]
+        ) from None

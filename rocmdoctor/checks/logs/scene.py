@@ -1,0 +1,164 @@
+"""What a log tells of the machine and the program behind it."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from rocmdoctor.checks.logs.scan import Hit, Signs
+from rocmdoctor.checks.logs.variables import FILTERS, OVERRIDE, variables
+from rocmdoctor.facts.machine import Machine
+from rocmdoctor.runtime.overrides import parse_override
+from rocmdoctor.targets import chip_of_pci_id, chip_of_product, is_integrated
+
+# The signs that list AMD GPUs, best first. Only the first shows them as the program saw them.
+_LISTS = ("gpu-in-program", "gpu-agent", "gpu-in-ollama", "gpu-named", "gpu-on-bus")
+# What the runtime calls an iGPU, and any card that libdrm has no name for.
+_NAMELESS = re.compile(r"(?:AMD )?Radeon ?(?:\(TM\) ?)?(?:Vega \d+ )?Graphics", re.IGNORECASE)
+_PROCESSOR = re.compile(r"Ryzen|Processor|Raphael|Granite Ridge|Cezanne|Renoir|Phoenix|Rembrandt")
+
+
+@dataclass(frozen=True)
+class SeenGpu:
+    hit: Hit
+    product: str
+    real: str | None
+    claimed: str | None
+    integrated: bool
+
+    @property
+    def target(self) -> str | None:
+        return self.real or self.claimed
+
+
+@dataclass(frozen=True)
+class Scene:
+    gpus: tuple[SeenGpu, ...]  # AMD's, from the fullest list.
+    visible: tuple[SeenGpu, ...]  # Those that the program could see, in its order.
+    listed_by: str  # The sign that `gpus` come from.
+    settings: dict[str, Hit]
+    windows: bool
+    lacking: str | None  # The target that an error says has no code.
+    built_for: tuple[str, ...]
+    blas_targets: tuple[str, ...]
+
+    @property
+    def env(self) -> dict[str, str]:
+        return {name: hit.values["value"] for name, hit in self.settings.items()}
+
+    @property
+    def override(self) -> str | None:
+        """The target that a well-formed override claims."""
+        return parse_override(self.env[OVERRIDE]) if OVERRIDE in self.env else None
+
+
+def read_scene(signs: Signs, machine: Machine | None) -> Scene:
+    failures = signs.get("gpu-failure", []) + signs.get("no-device", [])
+    settings = variables(
+        signs.get("variable", []), max((hit.position for hit in failures), default=None)
+    )
+    windows = "windows" in signs and "wsl" not in signs and not machine
+    if machine:
+        settings = {
+            name: Hit(-1, f"{name}={value}", {"variable": name, "value": value})
+            for name, value in machine.env.items()
+        }
+    if windows:
+        settings.pop(OVERRIDE, None)
+    override = parse_override(settings[OVERRIDE].values["value"]) if OVERRIDE in settings else None
+    lists = {sign: _gpus(signs.get(sign, []), override) for sign in _LISTS}
+    if machine:
+        lists["gpu-agent"] = tuple(
+            SeenGpu(Hit(-1, ""), gpu.name, gpu.target, override or gpu.target, gpu.integrated)
+            for gpu in machine.gpus_of("amd").values()
+        )
+    listed_by = max(lists, key=lambda sign: len(lists[sign]))
+    lacking = values_of(signs.get("gpu-failure", []), "lacking")
+    if not lists[listed_by] and lacking:
+        lists[listed_by] = (_gpu(Hit(-1, "", {"claimed": lacking[-1]}), override),)
+    gpus = _with_real_target(lists[listed_by], lists.values())
+    seen = _with_real_target(lists["gpu-in-program"], lists.values())
+    return Scene(
+        gpus,
+        seen or _unfiltered(gpus, settings, signs),
+        listed_by,
+        settings,
+        windows,
+        lacking[-1] if lacking else None,
+        _targets(signs.get("built-for", [])),
+        _targets(signs.get("blas-has", [])),
+    )
+
+
+def values_of(hits: Iterable[Hit], name: str) -> list[str]:
+    return [hit.values[name] for hit in hits if name in hit.values]
+
+
+def _targets(hits: Iterable[Hit]) -> tuple[str, ...]:
+    text = " ".join(values_of(hits, "targets")).lower()
+    return tuple(dict.fromkeys(re.findall(r"gfx[0-9]{1,2}[0-9a-f]{2}\b", text)))
+
+
+def _gpus(hits: list[Hit], override: str | None) -> tuple[SeenGpu, ...]:
+    """A list that is printed several times counts once."""
+    by_place: dict[object, SeenGpu] = {}
+    for hit in hits:
+        gpu = _gpu(hit, override)
+        place = int(hit.values["index"]) if "index" in hit.values else (gpu.product, gpu.target)
+        by_place[place] = gpu
+    places = [place for place in by_place if isinstance(place, int)]
+    gpus = [by_place[place] for place in sorted(places) or by_place]
+    # Beside a named card, a nameless one that hides its own target is the iGPU.
+    if any(gpu.real and not gpu.integrated for gpu in gpus):
+        gpus = [
+            replace(gpu, integrated=True)
+            if not gpu.real and _NAMELESS.fullmatch(gpu.product)
+            else gpu
+            for gpu in gpus
+        ]
+    return tuple(gpus)
+
+
+def _gpu(hit: Hit, override: str | None) -> SeenGpu:
+    values = hit.values
+    product = values.get("product", "").strip()
+    by_id = chip_of_pci_id(int(values["chip"], 16)) if "chip" in values else None
+    chip = by_id or chip_of_product(product)
+    real = values.get("real", "").lower() or (chip.name if chip else None)
+    claimed = values.get("claimed", "").lower() or override
+    # Old builds print a generation, which still gives an override away.
+    if not claimed and "generation" in values:
+        family = "gfx" + values["generation"].replace(".", "")
+        claimed = f"{family}0" if real and not real.startswith(family) else None
+    # No GPU with these targets lacks a name, so a nameless one only claims them.
+    disguised = claimed in ("gfx1030", "gfx1100") and _NAMELESS.fullmatch(product)
+    if not real and claimed != override and not disguised:
+        real = claimed
+    integrated = is_integrated(real or "") or bool(_PROCESSOR.search(product))
+    return SeenGpu(hit, product, real, claimed or real, integrated)
+
+
+def _with_real_target(
+    gpus: tuple[SeenGpu, ...], lists: Iterable[tuple[SeenGpu, ...]]
+) -> tuple[SeenGpu, ...]:
+    """A lone GPU whose own line does not tell its chip takes it from another list of one."""
+    told = next((other[0] for other in lists if len(other) == 1 and other[0].real), None)
+    if len(gpus) == 1 and not gpus[0].real and told:
+        claimed = gpus[0].claimed or told.claimed
+        return (replace(gpus[0], real=told.real, claimed=claimed, integrated=told.integrated),)
+    return gpus
+
+
+def chosen_indexes(value: str) -> list[int] | None:
+    """The numbers in a device filter; None where it holds anything else."""
+    plain = re.fullmatch(r"[0-9]{1,4}(?:,[0-9]{1,4})*", value)
+    return [int(entry) for entry in value.split(",")] if plain else None
+
+
+def _unfiltered(
+    gpus: tuple[SeenGpu, ...], settings: dict[str, Hit], signs: Signs
+) -> tuple[SeenGpu, ...]:
+    value = next((settings[name].values["value"] for name in FILTERS if name in settings), "")
+    if (indexes := chosen_indexes(value)) and len(gpus) > 1:
+        gpus = tuple(gpus[index] for index in indexes if index < len(gpus))
+    skipped = values_of(signs.get("ollama-skips", []), "real")
+    return tuple(gpu for gpu in gpus if gpu.real not in skipped) or gpus
