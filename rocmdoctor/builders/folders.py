@@ -1,0 +1,59 @@
+"""The folders that builds are made in, each used by one process at a time."""
+
+import contextlib
+import errno
+import hashlib
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import platformdirs
+
+from rocmdoctor.errors import DoctorError
+
+
+def cache_folder() -> Path:
+    return platformdirs.user_cache_path("rocmdoctor")
+
+
+def digest(*parts: object) -> str:
+    """A short name that changes with any of the parts."""
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:12]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def emptied(folder: Path) -> Path:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    return folder
+
+
+@contextlib.contextmanager
+def locked(
+    folder: Path, variable: str, on_wait: Callable[[], None] = lambda: None
+) -> Iterator[None]:
+    """Make the folder and hold it. `variable` is the one with which a user can move it."""
+    from filelock import FileLock, Timeout
+
+    # Beside the folder, so that the lock outlives the folder's removal.
+    lock = FileLock(folder.with_name(f".{folder.name}.lock"))
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        held = lock.acquire(blocking=False)
+    except Timeout:
+        on_wait()
+        held = lock.acquire()
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise DoctorError(
+            f"Cannot write to {folder.parent}: {error.strerror}.",
+            fix=f"Set {variable} to a folder that you can write to.",
+        ) from error
+    with held:
+        folder.mkdir(exist_ok=True)
+        yield

@@ -1,0 +1,1 @@
+"""Builds llama.cpp and llama-cpp-python."""

@@ -1,0 +1,57 @@
+"""Keeps a copy of a source tree to build from: older llama.cpp writes into its own sources."""
+
+import filecmp
+import os
+import shutil
+from pathlib import Path
+
+from rocmdoctor.builders.llama.tree import is_foreign
+from rocmdoctor.text import MIB
+
+_LARGEST_COPIED = 16 * MIB  # People keep models in the tree.
+
+
+def mirror(source: Path, copy: Path) -> None:
+    """Make `copy` equal `source`. Unchanged files keep their times, so a build can resume."""
+    _mirror_folder(source, copy, source, copy.resolve())
+    if (source / ".git").is_dir():  # For the commit that --version shows.
+        (copy / ".git").symlink_to(source / ".git")
+
+
+def _mirror_folder(source: Path, copy: Path, top: Path, top_copy: Path) -> None:
+    if copy.is_symlink() or copy.is_file():
+        copy.unlink()
+    copy.mkdir(parents=True, exist_ok=True)
+    # The copy may itself lie inside the tree, under XDG_CACHE_HOME.
+    kept = [p for p in source.iterdir() if not is_foreign(p) and not top_copy.is_relative_to(p)]
+    for name in set(os.listdir(copy)) - {path.name for path in kept}:
+        _remove(copy / name)
+    for path in kept:
+        target = copy / path.name
+        if path.is_symlink():
+            real = Path(os.path.realpath(path))
+            _link(top_copy / real.relative_to(top) if real.is_relative_to(top) else real, target)
+        elif path.is_dir():
+            _mirror_folder(path, target, top, top_copy)
+        elif not path.is_file() or path.stat().st_size > _LARGEST_COPIED:
+            _link(path, target)
+        elif not _is_same(path, target):
+            _remove(target)
+            shutil.copyfile(path, target)
+            target.chmod(path.stat().st_mode | 0o200)
+
+
+def _is_same(path: Path, target: Path) -> bool:
+    return not target.is_symlink() and target.is_file() and filecmp.cmp(path, target, shallow=False)
+
+
+def _link(to: Path, link: Path) -> None:
+    _remove(link)
+    link.symlink_to(to)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

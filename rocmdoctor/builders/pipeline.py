@@ -1,0 +1,152 @@
+"""One build from start to end: choose, check, compile the kernels, test them, build the rest."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from rocmdoctor.binaries.program import installed_program
+from rocmdoctor.builders.kernels.compile import build_kernels, compile_command
+from rocmdoctor.builders.llama.job import Job
+from rocmdoctor.builders.llama.source import SourceBuild
+from rocmdoctor.builders.llama.tree import Tree, read_tree
+from rocmdoctor.builders.llama.wheel import WheelBuild
+from rocmdoctor.builders.progress import Progress
+from rocmdoctor.builders.selection import Backend, Selection, Site, select
+from rocmdoctor.builders.smoke.runner import Smoke, smoke_test
+from rocmdoctor.builders.toolchain import Toolchain, find_toolchain
+from rocmdoctor.errors import DoctorError, InputError, from_os_error
+from rocmdoctor.facts.machine import Machine
+from rocmdoctor.finding import Finding, has_error, worst_first
+from rocmdoctor.probes.machine import probe
+from rocmdoctor.text import shell_line
+
+
+@dataclass(frozen=True)
+class Request:
+    target: str = "auto"
+    backend: Backend | None = None
+    source: Path | None = None
+    pip: str | None = None  # A requirement, or an absolute path.
+    snapshots: Sequence[Path] = ()
+    defines: Mapping[str, str] = field(default_factory=dict)
+    jobs: int | None = None
+    smoke: bool = True
+    dry_run: bool = False
+    configure_only: bool = False
+    allow_risky: bool = False
+
+    @property
+    def is_llama(self) -> bool:
+        return self.source is not None or self.pip is not None
+
+
+@dataclass
+class Report:
+    """How far a build got. `artifact` is None unless it was finished."""
+
+    selection: Selection
+    toolchain: Toolchain | None = None
+    artifact: Path | None = None
+    cached: bool = False
+    smoke: Smoke = field(default_factory=lambda: Smoke("not-run", "nothing was built"))
+    commands: list[str] = field(default_factory=list)  # Of a dry run.
+    findings: list[Finding] = field(default_factory=list)
+
+
+def build(request: Request, env: Mapping[str, str], progress: Progress) -> Report:
+    """Raises an error for a request that cannot be understood; any later one is a finding."""
+    _check_request(request)
+    tree = read_tree(request.source) if request.source else None
+    others = _sites(request.snapshots, request.allow_risky)
+    machine = probe(env=env)
+    installed = installed_program(env, machine.installs) if machine.gpus_of("amd") else None
+    here = Site(machine, installed, request.allow_risky)
+    selection = select(
+        request.target, request.backend, here, others, may_guess=not request.is_llama
+    )
+    progress.note(selection.notes)
+    report, failures = Report(selection), []
+    try:
+        _build(request, tree, report, machine, env, progress)
+    except InputError:
+        raise
+    except DoctorError as error:
+        failures = [error.finding]
+    except OSError as error:
+        if isinstance(failure := from_os_error(error), InputError):
+            raise
+        failures = [failure.finding]
+    report.findings = worst_first([*failures, *progress.findings])
+    return report
+
+
+def _check_request(request: Request) -> None:
+    if request.source is not None and request.pip is not None:
+        raise InputError("--source and --pip are two builds.", fix="Use one of them.")
+    if request.configure_only and request.source is None:
+        raise InputError("--configure-only needs --source.")
+    if not request.is_llama and (request.defines or request.backend == "vulkan"):
+        option = "-D" if request.defines else "--backend vulkan"
+        raise InputError(
+            f"{option} is for a build of llama.cpp.", fix="Add --source DIR or --pip SPEC."
+        )
+
+
+def _sites(snapshots: Sequence[Path], allow_risky: bool) -> list[Site]:
+    if not snapshots:
+        return []
+    from rocmdoctor.snapshot import read_snapshots
+
+    return [Site(each.machine, each.installed, allow_risky) for each in read_snapshots(snapshots)]
+
+
+def _build(
+    request: Request,
+    tree: Tree | None,
+    report: Report,
+    machine: Machine,
+    env: Mapping[str, str],
+    progress: Progress,
+) -> None:
+    selection = report.selection
+    toolchain = report.toolchain = find_toolchain(
+        selection.backend, selection.targets, machine, env
+    )
+    progress.note(toolchain.notes)
+    llama: SourceBuild | WheelBuild | None = None
+    if request.is_llama:
+        origin = str(tree.folder) if tree else request.pip or ""
+        job = Job(
+            origin, selection, toolchain, machine, env, request.defines, request.jobs, progress
+        )
+        llama = SourceBuild(job, tree, request.configure_only) if tree else WheelBuild(job)
+    if request.dry_run:
+        report.smoke = Smoke("not-run", "this is a dry run")
+        report.commands = [shell_line(compile_command(toolchain, selection), toolchain.variables)]
+        report.commands += llama.commands() if llama else []
+        return
+    kernels = build_kernels(toolchain, selection, env, progress)
+    if request.smoke:
+        report.smoke = smoke_test(
+            kernels.path, selection, machine, env, allow_risky=request.allow_risky
+        )
+        progress.note(_weighed(finding, request) for finding in report.smoke.findings)
+    else:
+        report.smoke = Smoke("not-run", "--no-smoke was given")
+    if not llama:
+        report.artifact, report.cached = kernels.path, kernels.cached
+    elif not has_error(progress.findings):
+        report.artifact = llama.run()
+
+
+def _weighed(finding: Finding, request: Request) -> Finding:
+    """What a finding of the smoke test means for this build."""
+    if finding.severity != "error":
+        return finding
+    if request.snapshots and finding.id in ("binary-missing-arch", "blas-missing-arch"):
+        return replace(finding, severity="warning", fix="")  # It is meant for other machines.
+    if request.is_llama and finding.id == "wrong-results":
+        return replace(finding, severity="warning")
+    if request.is_llama and "--no-smoke" not in finding.fix:
+        return replace(finding, fix=f"{finding.fix}\nTo build all the same, add --no-smoke.")
+    return finding

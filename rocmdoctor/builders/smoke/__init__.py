@@ -1,0 +1,1 @@
+"""Runs the kernel library on each device, in a child process, and judges what happens."""

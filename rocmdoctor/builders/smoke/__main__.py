@@ -1,0 +1,58 @@
+"""The child that touches the driver: LIBRARY DEVICE [--rocblas PATH] [--speed].
+
+It writes a line of JSON as each stage ends, so a crash or a hang shows which stage it was in.
+"""
+
+import argparse
+import json
+import resource
+import sys
+
+from rocmdoctor.builders.kernels.binding import KernelError, Kernels
+from rocmdoctor.builders.smoke.cases import launch_all, rocblas_product, wrong_results
+from rocmdoctor.builders.smoke.timing import measure_speeds
+
+
+def report(stage: str, problem: str = "", /, **facts: object) -> None:
+    # On a line of its own, whatever the runtime has left unfinished on stdout.
+    sys.stdout.write("\n" + json.dumps({"stage": stage, "problem": problem, **facts}) + "\n")
+    sys.stdout.flush()
+
+
+def run_stages(library: str, device: int, rocblas: str | None, speed: bool) -> None:
+    stage = "runtime"
+    try:
+        kernels = Kernels(library)
+        report(stage)
+
+        stage = "device"
+        count = kernels.device_count()
+        report(stage, count=count, **kernels.use_device(device))
+
+        stage = "launch"
+        cases = launch_all(kernels)
+        report(stage)
+
+        stage = "results"
+        report(stage, wrong := wrong_results(kernels, cases))
+
+        if rocblas:
+            stage = "rocblas"
+            report(stage, wrong_results(kernels, [rocblas_product(kernels, rocblas)]))
+        if speed and not wrong:
+            stage = "speed"
+            report(stage, **measure_speeds(kernels, device))
+    except KernelError as error:
+        report(stage, str(error), code=error.code)
+    except OSError as error:
+        report(stage, str(error), unloadable=True)
+
+
+if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A crash is an expected answer.
+    parser = argparse.ArgumentParser()
+    parser.add_argument("library")
+    parser.add_argument("device", type=int)
+    parser.add_argument("--rocblas")
+    parser.add_argument("--speed", action="store_true")
+    run_stages(**vars(parser.parse_args()))

@@ -1,0 +1,26 @@
+import os
+
+import pytest
+
+from rocmdoctor.builders.kernels.binding import Kernels
+from rocmdoctor.builders.kernels.compile import build_kernels
+from rocmdoctor.builders.progress import Progress
+from rocmdoctor.builders.selection import Selection
+from rocmdoctor.builders.toolchain import find_toolchain
+from rocmdoctor.facts.machine import Machine
+
+
+@pytest.fixture(scope="session")
+def cpu_kernels(cc, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("kernels")))
+        toolchain = find_toolchain("cpu", (), Machine(), os.environ)
+        library = build_kernels(toolchain, Selection("cpu"), os.environ, Progress())
+    return Kernels(str(library.path))
+
+
+@pytest.fixture(params=[32, 64], ids="{}-lanes".format)
+def kernels(request, cpu_kernels):
+    assert cpu_kernels.use_device([32, 64].index(request.param))["lanes"] == request.param
+    yield cpu_kernels
+    cpu_kernels.free_all()
