@@ -11,6 +11,8 @@ import platformdirs
 
 from rocmdoctor.errors import DoctorError
 
+_FULL = (errno.ENOSPC, errno.EDQUOT)
+
 
 def cache_folder() -> Path:
     return platformdirs.user_cache_path("rocmdoctor")
@@ -48,12 +50,17 @@ def locked(
         on_wait()
         held = lock.acquire()
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if error.errno in _FULL:
             raise
         raise DoctorError(
             f"Cannot write to {folder.parent}: {error.strerror}.",
             fix=f"Set {variable} to a folder that you can write to.",
         ) from error
     with held:
-        folder.mkdir(exist_ok=True)
-        yield
+        try:
+            folder.mkdir(exist_ok=True)
+            yield
+        except OSError as error:
+            if error.errno in _FULL:  # A failed write names no file, or the one being copied.
+                error.filename = str(folder.parent)
+            raise

@@ -7,6 +7,7 @@ from pathlib import Path
 from rocmdoctor.binaries.program import installed_program
 from rocmdoctor.builders.kernels.compile import build_kernels, compile_command
 from rocmdoctor.builders.llama.job import Job
+from rocmdoctor.builders.llama.prerequisites import uncovered_by_rocblas
 from rocmdoctor.builders.llama.source import SourceBuild
 from rocmdoctor.builders.llama.tree import Tree, read_tree
 from rocmdoctor.builders.llama.wheel import WheelBuild
@@ -133,6 +134,11 @@ def _build(
         progress.note(_weighed(finding, request) for finding in report.smoke.findings)
     else:
         report.smoke = Smoke("not-run", "--no-smoke was given")
+    if llama and selection.backend == "hip" and report.smoke.status == "not-run":
+        installed = installed_program(env, machine.installs)
+        progress.note(
+            [] if request.snapshots else uncovered_by_rocblas(selection.targets, installed)
+        )
     if not llama:
         report.artifact, report.cached = kernels.path, kernels.cached
     elif not has_error(progress.findings):

@@ -64,13 +64,23 @@ def publish(artifact: Path, record: Record, log: Path) -> Path:
     folder = builds_folder() / f"{record.backend}{'-wheel' * artifact.is_file()}-{name}"
     with _staging() as staging:
         if not (folder / RECORD).exists() or _contents(folder / record.artifact) != contents:
-            shutil.move(artifact, staging / record.artifact)
+            _move(artifact, staging / record.artifact)
             shutil.copyfile(log, staging / log.name)
             (staging / RECORD).write_text(json.dumps(asdict(record), indent=2))
             shutil.rmtree(folder, ignore_errors=True)  # Only a damaged copy of this very build.
             staging.rename(folder)
         os.utime(folder / RECORD, ns=(time.time_ns(),) * 2)
     return folder / record.artifact
+
+
+def _move(source: Path, target: Path) -> None:
+    """File by file, since shutil would hide a full disk in a list of errors."""
+    if source.is_dir() and not source.is_symlink():
+        target.mkdir()
+        for path in list(source.iterdir()):
+            _move(path, target / path.name)
+    else:
+        shutil.move(source, target)
 
 
 def _contents(artifact: Path) -> list[tuple[str, str]]:

@@ -108,8 +108,8 @@ def _proved(report: Report) -> str:
         blas = " So does rocBLAS." if passed("rocblas") else ""
         return f"{builds}, and its code runs here and gives right results.{blas}"
     if passed("launch"):
-        return f"{builds}, and its code launches here, but not that it computes rightly."
-    return f"{builds}, but not that its code runs."
+        return f"{builds}, and its code launches here. Right results were not shown."
+    return f"{builds}. Its code was not seen to run."
 
 
 def _next_command(request: Request, report: Report) -> str | None:

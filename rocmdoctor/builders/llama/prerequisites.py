@@ -12,7 +12,10 @@ from rocmdoctor.builders.toolchain import Toolchain, version_of
 from rocmdoctor.checks.packages import install_hint
 from rocmdoctor.errors import DoctorError
 from rocmdoctor.facts.machine import Host
-from rocmdoctor.finding import steps
+from rocmdoctor.facts.program import Program
+from rocmdoctor.finding import Finding, steps
+from rocmdoctor.targets import chips, processor
+from rocmdoctor.text import listing
 from rocmdoctor.versions import parse_version, version_text
 
 _CMAKE_FOR_HIP = (3, 21)  # The first to know HIP as a language.
@@ -134,6 +137,25 @@ def _needs_old_hipblas(tree: Tree) -> bool:
     text = b"".join(path.read_bytes() for path in headers if path.is_file())
     types = set(re.findall(rb"#define cublasComputeType_t +(\w+)", text))
     return types == {b"hipblasDatatype_t"}
+
+
+def uncovered_by_rocblas(targets: Sequence[str], installed: Program | None) -> list[Finding]:
+    """For a build that no smoke test has tried against rocBLAS."""
+    tensile = installed.rocblas if installed else None
+    chips_built = [name for name in map(processor, targets) if name in chips()]
+    lacking = [name for name in chips_built if tensile and name not in tensile.targets]
+    if not (tensile and lacking) or tensile.shared_index:
+        return []
+    return [
+        Finding(
+            "blas-missing-arch",
+            "warning",
+            f"The rocBLAS installed here has no kernels for {listing(lacking)}. With it, this "
+            "build will stop at its first long prompt.",
+            (f"{tensile.path}: {' '.join(tensile.targets) or 'nothing'}",),
+            "Run it with a rocBLAS that has them, or let --target auto or --from choose.",
+        )
+    ]
 
 
 def has_curl(env: Mapping[str, str]) -> bool:

@@ -84,8 +84,8 @@ def without_comments(cmake: str) -> str:
 
 def is_foreign(folder: Path) -> bool:
     """Whether a folder inside a tree is no source: a repository's own, a build or a venv."""
-    markers = ("CMakeCache.txt", "pyvenv.cfg")
-    return folder.name == ".git" or any(os.path.exists(folder / name) for name in markers)
+    is_made = any(os.path.exists(folder / name) for name in ("CMakeCache.txt", "pyvenv.cfg"))
+    return folder.name == ".git" or (is_made and not os.path.exists(folder / "CMakeLists.txt"))
 
 
 def _cmake_files(tree: Path) -> Iterator[Path]:

@@ -15,11 +15,12 @@ from rocmdoctor.binaries.scan import scan
 from rocmdoctor.builders.folders import emptied
 from rocmdoctor.builders.llama.job import Job
 from rocmdoctor.builders.llama.mirror import mirror
-from rocmdoctor.builders.llama.options import ignored_options
+from rocmdoctor.builders.llama.options import ignored_options, unused_options
 from rocmdoctor.builders.llama.tree import SWITCHES, Tree, read_tree
 from rocmdoctor.builders.readback import confirm_targets, confirm_vulkan
 from rocmdoctor.builders.records import publish
 from rocmdoctor.errors import DoctorError, InputError
+from rocmdoctor.finding import Finding
 from rocmdoctor.text import shell_line
 
 _PACKAGE = "llama-cpp-python"
@@ -49,6 +50,10 @@ class WheelBuild:
         self._job = job
         self._is_local = Path(job.origin).is_absolute()
         job.cmake_arguments(_ANY_TREE, {})
+        if job.environ.get("CMAKE_ARGS"):
+            message = "CMAKE_ARGS has no effect: rocmdoctor sets it."
+            fix = "Pass what you need of it as -D NAME=VALUE."
+            job.progress.note([Finding("option-ignored", "warning", message, fix=fix)])
 
     def commands(self) -> list[str]:
         """To paste. A release that is not at hand gets every name of the switch."""
@@ -74,7 +79,8 @@ class WheelBuild:
             # A lasting build folder lets an interrupted build resume.
             variables["SKBUILD_BUILD_DIR"] = str(job.work / "build")
             argv = self._wheel_command(pip, str(source), emptied(out))
-            job.run(f"Compiling {_PACKAGE}", argv, variables=variables, advice=job.advice)
+            done = job.run(f"Compiling {_PACKAGE}", argv, variables=variables, advice=job.advice)
+            job.progress.note(unused_options(tree, job.defines, done.output))
             if not (wheel := next(out.glob("*.whl"), None)):
                 raise DoctorError("pip reported success but made no wheel.", id="build-failed")
             self._confirm(wheel)

@@ -98,7 +98,7 @@ def rocblas_product(kernels: Kernels, path: str) -> Case:
         )
     )
     kernels.synchronize()
-    return Case("rocBLAS product", out, expected)
+    return Case("sgemm", out, expected)
 
 
 def wrong_results(kernels: Kernels, cases: Sequence[Case]) -> str:

@@ -61,13 +61,13 @@ def _cause(failure: Failure, run: ChildRun, subject: Subject) -> Finding:
     if failure.kind == "hang":
         message = f"{subject.label} hung during the smoke test."
         return error("gpu-hang", message, _when_misbehaving(subject))
-    if failure.stage == "launch" and _lacks_code(failure, subject):
+    if failure.stage != "rocblas" and _lacks_code(failure, subject):
         return error(
             "binary-missing-arch",
             f"{subject.label} needs code for {subject.claimed}, and this build is for "
             f"{listing(subject.selection.targets)}.",
             steps(
-                "Add --no-smoke if it is for another machine. For this one, use --target auto:",
+                "Add --no-smoke if it is for another machine. For this one:",
                 command("rocmdoctor build --target auto"),
             ),
         )

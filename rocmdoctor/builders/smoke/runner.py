@@ -126,10 +126,9 @@ def _subject(
 ) -> Subject:
     gpu = verdict.machine.gpus[index] if verdict and index is not None else None
     label = f"GPU {index} ({gpu.target})" if gpu else run.facts.get("name", "The device")
-    claimed = processor(run.facts.get("target", gpu.target if gpu else ""))
-    has_code = claimed in map(processor, selection.targets) or not verdict
-    predicted = verdict.prediction.devices if verdict else ()
-    has_code = has_code or any(device.gpu == index and device.loads for device in predicted)
+    predicted = [d for d in verdict.prediction.devices if d.gpu == index] if verdict else []
+    claimed = processor(run.facts.get("target", predicted[0].target if predicted else ""))
+    has_code = claimed in selection.targets or all(device.loads for device in predicted)
     return Subject(label, gpu, claimed, has_code, selection, verdict)
 
 
