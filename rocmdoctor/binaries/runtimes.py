@@ -24,8 +24,7 @@ def hip_runtime(library: Loaded) -> HipRuntime:
         floor = max(version, _newest_symbol_version(library))
         return HipRuntime(library.path, version_text(floor) or None, version_is_floor=True)
     is_debians = "-linux-gnu/" in os.path.realpath(library.path)
-    fallback = is_debians and version[:2] == (5, 7)
-    return HipRuntime(library.path, version_text(version), family_fallback=fallback)
+    return HipRuntime(library.path, version_text(version), is_debians)
 
 
 def _torch_hip_version(library: Loaded) -> Version:

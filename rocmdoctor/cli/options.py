@@ -8,6 +8,13 @@ import typer
 
 from rocmdoctor.errors import InputError
 
+ProgramName = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="[PROGRAM]",
+        help="A program, a library or a Python package's folder. Default: the installed rocBLAS.",
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Markdown = Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a bug report.")]
 AllowRisky = Annotated[

@@ -8,6 +8,9 @@ _TEXT_OPTIONS = frozenset(
     {"-p", "--prompt", "-sys", "--system-prompt", "-r", "--reverse-prompt"}
     | {"--in-prefix", "--in-suffix", "--grammar", "--chat-template"}
 )
+DEVICE = ("--device", "-dev")
+MAIN_GPU = ("--main-gpu", "-mg")
+TENSOR_SPLIT = ("--tensor-split", "-ts")
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,14 @@ class LlamaArgs:
         given = [self.words[at + 1] for at in self.positions(*names) if at + 1 < len(self.words)]
         return given[-1] if given else self.env.get(variable)
 
+    def replaced(self, names: tuple[str, ...], value: str) -> "LlamaArgs":
+        """With that option at the end, or left out where the value is empty."""
+        places = self.positions(*names)
+        dropped = {at + offset for at in places for offset in (0, 1)}
+        words = [word for at, word in enumerate(self.words) if at not in dropped]
+        spelt = self.words[places[-1]] if places else names[0]
+        return LlamaArgs((*words, *([spelt, value] if value else [])), self.env)
+
     @property
     def gpu_layers(self) -> str | None:
         return self.value(
@@ -41,4 +52,4 @@ class LlamaArgs:
 
     @property
     def devices(self) -> str | None:
-        return self.value("-dev", "--device", variable="LLAMA_ARG_DEVICE")
+        return self.value(*DEVICE, variable="LLAMA_ARG_DEVICE")

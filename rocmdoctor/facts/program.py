@@ -7,6 +7,7 @@ from rocmdoctor.facts.machine import Vendor
 from rocmdoctor.text import file_name
 
 BundleFormat = Literal["plain", "ccob1", "ccob2", "ccob3", "kpack", "bare", "fatbin"]
+FolderVariable = Literal["ROCBLAS_TENSILE_LIBPATH", "HIPBLASLT_TENSILE_LIBPATH"]
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class TensileFolder:
     path: str
     targets: tuple[str, ...] = ()  # Those with an index file.
     exists: bool = True
-    variable: str | None = None  # The variable that chose the folder, if one did.
+    variable: FolderVariable | None = None  # The one that chose the folder, if one did.
     default: "TensileFolder | None" = None  # What would be used without that variable.
     shared_index: bool = False  # It has an index that names no target.
 
@@ -80,7 +81,7 @@ class TensileFolder:
 class HipRuntime:
     path: str
     version: str | None = None  # HIP's own, which left ROCm's at 7.15.
-    family_fallback: bool = False  # Debian's 5.7 runs a sibling's code without an override.
+    is_debians: bool = False  # Debian's builds carry patches, and keep their assertions.
     version_is_floor: bool = False  # It is this version or a later one of the same major.
 
 
@@ -110,6 +111,7 @@ class Program:
     other_backends: tuple[str, ...] = ()  # vulkan, sycl, opencl, metal ...
     uses_ggml: bool = False
     skips_igpus: bool | None = False  # Leaves an iGPU unused beside a discrete GPU; None: unknown.
+    started_by: str | None = None  # The script, interpreter or wrapper that will load it.
     guessed_for: str | None = None  # The script or wrapper that this only stands in for.
     unread: tuple[str, ...] = ()  # Why a file that it loads could not be read.
     called: str = ""  # The name that the user typed.

@@ -4,14 +4,15 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Final
 
 from rocmdoctor.facts.program import TensileFolder
 from rocmdoctor.probes.files import names_in
 from rocmdoctor.targets import target_order
 from rocmdoctor.versions import Version, parse_version
 
-ROCBLAS_VARIABLE = "ROCBLAS_TENSILE_LIBPATH"
-HIPBLASLT_VARIABLE = "HIPBLASLT_TENSILE_LIBPATH"
+ROCBLAS_VARIABLE: Final = "ROCBLAS_TENSILE_LIBPATH"
+HIPBLASLT_VARIABLE: Final = "HIPBLASLT_TENSILE_LIBPATH"
 
 _INDEX = re.compile(r"TensileLibrary_(?:lazy_)?(gfx[0-9a-f]+)\.(?:dat|yaml)(?:\.zlib)?")
 _SHARED_INDEXES = {"TensileLibrary.dat", "TensileLibrary.yaml"}

@@ -53,8 +53,10 @@ def predict_hip(machine: Machine, program: Program | None, env: Mapping[str, str
 
 def _crash_at_start(found: Enumeration, rules: HipRules) -> str | None:
     has_zero = any(agent.claimed == "gfx000" for agent in found.selected)
-    if rules.aborts_at_start and (found.fault == "filter" or has_zero):
+    if rules.is_debians and (found.fault == "filter" or has_zero):
         return "Aborted"
+    if found.listed and rules.checks_image_layout and any(a.crosses_gfx9 for a in found.known):
+        return "Aborted" if rules.is_debians else SEGFAULT
     is_varied = len({agent.claimed for agent in found.listed}) >= 3
     return SEGFAULT if rules.crashes_on_three_targets and is_varied else None
 
@@ -89,6 +91,7 @@ def _with_loading(
     rules: HipRules,
 ) -> tuple[Device, ...]:
     tensile = hip_code.folder_in_use(program.rocblas, env)
+    own_unbundler = env.get("HIP_USE_RUNTIME_UNBUNDLER") == "1"
 
     @functools.cache
     def gaps_of(target: str, features: tuple[str, ...]) -> tuple[tuple[Gap, ...], bool]:
@@ -96,7 +99,9 @@ def _with_loading(
         gaps = [gap for file in files if (gap := hip_code.file_gap(file, target, features, rules))]
         cuts_off = any(
             hip_code.bundle_status(bundle, target, features, rules) == "absent"
-            and rules.scan_stops_at_first_gap(bundle.format, hip_code.has_generic(bundle))
+            and rules.scan_stops_at_first_gap(
+                bundle.format, hip_code.has_generic(bundle), own_unbundler
+            )
             for gap in gaps
             for bundle in (gap.file.bundles if gap.file else ())
         )
@@ -108,7 +113,7 @@ def _with_loading(
     all_or_nothing = (
         rules.loads_all_or_nothing
         or hip_code.loads_eagerly(env)
-        or env.get("HIP_USE_RUNTIME_UNBUNDLER") == "1"
+        or (own_unbundler and rules.own_unbundler_is_all_or_nothing)
     )
     is_cut_off = all_or_nothing and any(gap.file for gaps, _ in judged for gap in gaps)
     loaded = []

@@ -7,7 +7,7 @@ from typing import Literal
 from rocmdoctor.facts.machine import Gpu, Machine
 from rocmdoctor.runtime import filters
 from rocmdoctor.runtime.hip_rules import HipRules
-from rocmdoctor.runtime.overrides import OVERRIDE, parse_override
+from rocmdoctor.runtime.overrides import OVERRIDE, overrides_in, parse_override
 from rocmdoctor.targets import chips, version_of_target
 
 _XNACK_BY_DEFAULT = {"gfx902", "gfx904", "gfx909", "gfx90c"}
@@ -21,6 +21,12 @@ class Agent:
     real: str
     variable: str | None  # The override that applies to it.
     claimed: str | None  # None where that override is malformed.
+
+    @property
+    def crosses_gfx9(self) -> bool:
+        """The HSA runtime's image library then pairs one generation's layout with the other's."""
+        majors = sorted((_major(self.real), _major(self.claimed or self.real)))
+        return 0 < majors[0] < 9 <= majors[1]
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,20 @@ def enumerate_hip(machine: Machine, env: Mapping[str, str], rules: HipRules) -> 
         passed = tuple(known[position] for position in positions)
     listed = tuple(agent for agent in passed if rules.hip_knows(agent.claimed or ""))
     return Enumeration(opened, selected, known, passed, listed)
+
+
+def permitted_agents(machine: Machine, rules: HipRules) -> tuple[Agent, ...]:
+    """The GPUs that the user's filters let through, in the user's order."""
+    env = machine.env
+    found, hip_filter = enumerate_hip(machine, env, rules), filters.hip_filter(env, rules)
+    if not hip_filter or found.passed:
+        return found.passed if hip_filter else found.selected
+    # An override may have left nothing to index; the filter then means what it would without.
+    overrides = overrides_in(env)
+    plain = enumerate_hip(machine, {k: v for k, v in env.items() if k not in overrides}, rules)
+    indexed = plain.known or plain.selected
+    uuids = [machine.gpus[agent.gpu].uuid for agent in indexed]
+    return tuple(indexed[at] for at in filters.hip_selection(hip_filter[1], uuids, rules))
 
 
 def _major(target: str) -> int:

@@ -7,7 +7,7 @@ from rocmdoctor.facts.machine import Machine
 from rocmdoctor.facts.program import Program
 from rocmdoctor.runtime import filters, hip_code
 from rocmdoctor.runtime.hip import predict_hip, rules_for
-from rocmdoctor.runtime.hip_devices import Agent, Enumeration, enumerate_hip
+from rocmdoctor.runtime.hip_devices import Agent, Enumeration, enumerate_hip, permitted_agents
 from rocmdoctor.runtime.outcomes import Device, Plan, Prediction, Rejection
 from rocmdoctor.runtime.overrides import (
     OVERRIDE,
@@ -52,7 +52,7 @@ class HipPlanner:
         self.rejected: dict[Rejection, None] = {}
         self.own_overrides = overrides_in(machine.env)
         self.as_found = self._enumerate(machine.env)
-        self.permitted = self._permitted()
+        self.permitted = permitted_agents(machine, self.rules)
         discrete = [agent for agent in self.permitted if not self._is_igpu(agent.gpu)]
         self.wanted = discrete or self.permitted
 
@@ -78,16 +78,6 @@ class HipPlanner:
 
     def _reject(self, option: str, reason: str) -> None:
         self.rejected[Rejection(option, reason)] = None
-
-    def _permitted(self) -> list[Agent]:
-        """The GPUs that the user's filters let through, in the user's order."""
-        env = self.machine.env
-        if not filters.hip_filter(env, self.rules):
-            return list(self.as_found.selected)
-        # Where an override leaves nothing to index, the filter is read as it would be without.
-        return list(
-            self.as_found.passed or self._enumerate(_without(env, *self.own_overrides)).passed
-        )
 
     def _variants(self) -> Iterator[Env]:
         """Other changes, tried only where overrides and filters are not enough."""
@@ -185,10 +175,18 @@ class HipPlanner:
             if self.rules.crashes_on_three_targets:
                 two = list(dict.fromkeys(agent.claimed for _, agent in working))[:2]
                 working = [(at, agent) for at, agent in working if agent.claimed in two]
-            narrowed = {**env, filters.HIP: ",".join(str(at) for at, _ in working)}
-            for candidate in (env, narrowed) if working else ():
-                if judged := self._judge(candidate, options):
-                    yield judged
+            judged = (self._judge(each, options) for each in self._narrowings(env, working))
+            if working and (first := next(filter(None, judged), None)):
+                yield first
+
+    def _narrowings(self, env: Env, working: list[tuple[int, Agent]]) -> Iterator[Env]:
+        """No new filter; then HIP's; then ROCr's, which hides a GPU from start-up too."""
+        yield env
+        yield {**env, filters.HIP: ",".join(str(at) for at, _ in working)}
+        opened = [agent.gpu for agent in self.as_found.opened]
+        rocr = {**env, filters.ROCR: ",".join(str(opened.index(a.gpu)) for _, a in working)}
+        yield rocr
+        yield {**rocr, filters.HIP: ",".join(map(str, range(len(working))))}
 
     def _judge(
         self, env: Env, options: dict[int, list[str]], *, as_found: bool = False

@@ -33,7 +33,7 @@ class HipRules:
 
     version: Version
     newest: Version
-    family_fallback: bool = False
+    is_debians: bool = False
     is_wsl: bool = False
 
     @classmethod
@@ -43,7 +43,7 @@ class HipRules:
             return cls(_DEFAULT, (99, 99), is_wsl=is_wsl)
         is_exact = len(version) == 2 and not runtime.version_is_floor
         newest = version if is_exact else (version[0], 99)
-        return cls((*version, 0)[:2], newest, runtime.family_fallback, is_wsl)
+        return cls((*version, 0)[:2], newest, runtime.is_debians, is_wsl)
 
     @property
     def doubt(self) -> str | None:
@@ -54,6 +54,11 @@ class HipRules:
         return (
             f"the rules for HIP {version_text(self.version)} come from its source, not from a run"
         )
+
+    @property
+    def family_fallback(self) -> bool:
+        """Whether a sibling's code runs without an override."""
+        return self.is_debians and self.version == (5, 7)
 
     @property
     def has_per_node_override(self) -> bool:
@@ -77,7 +82,7 @@ class HipRules:
 
     @property
     def aborts_at_start(self) -> bool:
-        """Missing code, and an exception in the HSA runtime, end the first HIP call."""
+        """Missing code ends the first HIP call."""
         return self.newest < (5, 4)
 
     @property
@@ -86,12 +91,20 @@ class HipRules:
         return self.newest < (6, 1)
 
     @property
+    def own_unbundler_is_all_or_nothing(self) -> bool:
+        return self.newest < (6, 4)
+
+    @property
     def has_generic_targets(self) -> bool:
         return self.newest >= (6, 4)
 
     @property
     def generic_fails_on_gfx906(self) -> bool:
         return self.version >= (7, 0)
+
+    @property
+    def checks_image_layout(self) -> bool:
+        return self.version >= (6, 0)
 
     @property
     def crashes_on_three_targets(self) -> bool:
@@ -113,10 +126,14 @@ class HipRules:
             return bundle_format == "plain" and not has_generic
         return self.newest > (6, 4) and bundle_format != "kpack"
 
-    def scan_stops_at_first_gap(self, bundle_format: BundleFormat, has_generic: bool) -> bool:
+    def scan_stops_at_first_gap(
+        self, bundle_format: BundleFormat, has_generic: bool, own_unbundler: bool
+    ) -> bool:
         """Whether a GPU without code also cuts off the ones listed after it."""
         if self.version >= (7, 0):
             return True
+        if own_unbundler:
+            return False
         return bundle_format == "plain" and not (has_generic and self.has_generic_targets)
 
     def falls_back(self, built_for: str, device: str) -> bool:

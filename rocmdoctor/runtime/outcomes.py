@@ -1,11 +1,11 @@
 """What the predictor and the planner answer."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from rocmdoctor.facts.program import CodeFile
-from rocmdoctor.text import listing, shell_word
+from rocmdoctor.text import listing, shell_line, shell_word
 
 Outcome = Literal["gpu", "cpu", "fails", "unknown"]
 
@@ -65,6 +65,11 @@ class Plan:
 
     def apply(self, environ: Mapping[str, str]) -> dict[str, str]:
         return {k: v for k, v in environ.items() if k not in self.unset} | self.set
+
+    def command(self, argv: Sequence[str]) -> str:
+        """That command under this plan, ready to paste."""
+        unset = [word for name in self.unset for word in ("-u", name)]
+        return (f"{shell_line(['env', *unset])} " if unset else "") + shell_line(argv, self.set)
 
     def describe(self) -> str:
         """Such as 'sets A=1 and unsets B'."""

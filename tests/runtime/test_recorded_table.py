@@ -22,9 +22,7 @@ def is_unreliable(row):
 
 def program_of(row):
     version = int(re.search(r"cov(\d)", row["compiler"])[1])
-    packing = "plain"
-    if "compressed" in row["compiler"]:
-        packing = "ccob3" if "clang-21" in row["compiler"] else "ccob2"
+    packing = "ccob2" if "compressed" in row["compiler"] else "plain"
 
     def file(name, targets, role):
         bundle = Bundle(packing, tuple(Image(target, version) for target in targets))
@@ -32,7 +30,8 @@ def program_of(row):
 
     code = file("probe", row["binary_targets"], "own")
     code += file("libunused.so", row["library_targets"], "library")
-    return Program("probe", code=tuple(code), hip=HipRuntime("hip", row["runtime"].split("-")[1]))
+    origin, release = row["runtime"].split("-")
+    return Program("probe", code=tuple(code), hip=HipRuntime("hip", release, origin == "debian"))
 
 
 @pytest.fixture(scope="module")

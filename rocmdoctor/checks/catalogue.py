@@ -1,0 +1,19 @@
+"""Every finding's id, and what it means."""
+
+import functools
+from dataclasses import dataclass
+
+from rocmdoctor.data import load_rows
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: str
+    title: str
+    meaning: str
+    fix: str
+
+
+@functools.cache
+def entries() -> dict[str, Entry]:
+    return {entry.id: entry for entry in load_rows("findings", "finding", Entry)}

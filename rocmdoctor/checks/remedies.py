@@ -1,0 +1,62 @@
+"""What helps a GPU that no environment can make work."""
+
+from collections.abc import Sequence
+
+from rocmdoctor.checks.case import VULKAN_FIX, Case
+from rocmdoctor.finding import command
+from rocmdoctor.runtime import filters
+from rocmdoctor.runtime.build_targets import claim_for
+from rocmdoctor.runtime.planner import plan
+from rocmdoctor.targets import chips
+from rocmdoctor.text import listing, shell_line
+from rocmdoctor.versions import parse_version
+
+
+def without_plan(case: Case, gpus: Sequence[int]) -> tuple[str, ...]:
+    """The lines of a fix, the least effort last but for the command that ends it."""
+    machine, program = case.machine, case.program
+    if machine.gpus[gpus[0]].vendor == "nvidia":
+        return _rebuild(case, [machine.gpus[gpu].target for gpu in gpus])
+    if program and "vulkan" in program.other_backends:
+        return (
+            "It has a Vulkan back end too. Hide the GPU from HIP, and that takes over:",
+            command(f"export {filters.HIP}={filters.HIDE_ALL}"),
+        )
+    claims = [claim_for(machine, program, gpu, allow_risky=case.allow_risky) for gpu in gpus]
+    if all(claims):
+        return (*_risky_way(case), *_rebuild(case, [claim or "" for claim in claims]))
+    real = machine.gpus[gpus[claims.index(None)]].target
+    first = chips()[real].rocblas if real in chips() else ""
+    is_later = first and parse_version(first) > case.rules.version
+    which = f"ROCm {first} or later" if is_later else "A ROCm build"
+    return (
+        *_risky_way(case),
+        f"Rebuilding alone will not do. {which} with rocBLAS for {real} is needed, then a "
+        f"build for it (rocmdoctor build --source . --target {real}).",
+        "Or use Vulkan, which needs no ROCm. In a llama.cpp checkout:",
+        VULKAN_FIX[-1],
+    )
+
+
+def _rebuild(case: Case, targets: list[str]) -> tuple[str, ...]:
+    program, wanted = case.named_program, ",".join(dict.fromkeys(targets))
+    if not program or not program.uses_ggml:
+        return (f"Rebuild it for {listing(targets)}, or install a build that has that target.",)
+    if program.kind == "package":
+        line = shell_line(["rocmdoctor", "build", "--pip", "llama-cpp-python", "--target", wanted])
+        return "Build the package for this GPU:", command(line)
+    line = shell_line(["rocmdoctor", "build", "--source", ".", "--target", wanted])
+    return "Build it for this GPU. In a llama.cpp checkout:", command(line)
+
+
+def _risky_way(case: Case) -> tuple[str, ...]:
+    risky = (
+        None
+        if case.allow_risky or case.plan
+        else plan(case.machine, case.program, allow_risky=True)
+    )
+    if not risky:
+        return ()
+    return (
+        f"--allow-risky would start it, with no promise of right answers: it {risky.describe()}.",
+    )

@@ -1,0 +1,45 @@
+"""rocmdoctor snapshot: this machine's facts, to be checked elsewhere."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rocmdoctor.cli import output
+from rocmdoctor.cli.options import ProgramName, require_linux
+
+EXAMPLES = (
+    "rocmdoctor snapshot llama-server -o machine.json",
+    "rocmdoctor check --from machine.json",
+)
+
+
+def command(
+    program: ProgramName = None,
+    file: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Default: standard output."),
+    ] = None,
+    root: Annotated[
+        Path | None,
+        typer.Option("--root", metavar="DIR", help="Read sys/, dev/ and proc/ under DIR."),
+    ] = None,
+) -> None:
+    """Write this machine's facts to one JSON file, with nothing that names you."""
+    require_linux("snapshot")
+    from rocmdoctor.launch.subject import named_subject
+    from rocmdoctor.outputs import replacing
+    from rocmdoctor.probes.machine import probe
+    from rocmdoctor.snapshot import Snapshot, snapshot_text
+
+    machine = probe(root)
+    named = named_subject(program, machine, os.environ) if program else None
+    installed = named_subject(None, machine, os.environ)
+    text = snapshot_text(Snapshot("", machine, named, installed), os.environ)
+    if file is None or str(file) == "-":
+        output.write(text)
+        return
+    with replacing(file) as stream:
+        stream.write(f"{text}\n".encode())
+    output.line(f"Wrote {file}", stderr=True)
