@@ -56,6 +56,12 @@ def review_model(
     return ModelReview(findings, review.summary, review.fit)
 
 
+def fit_under(verdict: "Verdict", model: Model, args: LlamaArgs) -> Fit:
+    """The fit on the devices that the verdict's program will use."""
+    options = fit_options(args, verdict.program.name if verdict.program else "")
+    return fit_model(model, options, verdict.machine, _gpus_in_use(verdict, options))
+
+
 def _review(path: Path, args: LlamaArgs, verdict: "Verdict") -> ModelReview:
     try:
         model = read_model(path)
@@ -63,7 +69,7 @@ def _review(path: Path, args: LlamaArgs, verdict: "Verdict") -> ModelReview:
         return ModelReview([error.finding])
     machine, program = verdict.machine, verdict.program
     options = fit_options(args, program.name if program else "")
-    fit = fit_model(model, options, machine, _gpus_in_use(verdict, options))
+    fit = fit_under(verdict, model, args)
     has_fit_option = fit.fits is False and _has_fit_option(program)
     findings = check_fit(model, fit, options, machine, has_fit_option=has_fit_option)
     return ModelReview([*check_model(model), *findings], _summary(model, options, fit), fit)

@@ -103,4 +103,7 @@ def _fix(model: Model, fit: Fit, full: list[DeviceFit]) -> str:
         if any(gpu.memory == "carve-out" for gpu in full)
         else "",
         "Use a smaller model or quantisation, or a smaller -c." if too_large else "",
+        "With --device none it runs on the CPU."
+        if full and not ways and not _will_page(fit)
+        else "",
     )

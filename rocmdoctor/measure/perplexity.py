@@ -1,0 +1,72 @@
+"""Takes a model's token probabilities from the file that llama-perplexity saves them in."""
+
+import math
+import re
+import struct
+import tempfile
+from pathlib import Path
+from typing import IO
+
+from rocmdoctor.measure.agreement import KEPT_TOKENS, Guess, Reading
+from rocmdoctor.measure.build import ToolError, time_limit
+from rocmdoctor.measure.trial import CONTEXT, TEXT, Trial, devices_in
+from rocmdoctor.process import run_tool
+
+SAVE_OPTION = "--kl-divergence-base"
+
+_HEADER = struct.Struct("<8s3I")
+_ROW_HEAD = struct.Struct("<2f")
+_MAX_COUNT = 1 << 22
+
+
+def read_by_perplexity(trial: Trial) -> Reading:
+    chunks = "2" if trial.batch > 1 else "1"
+    with tempfile.TemporaryDirectory(prefix="rocmdoctor-") as folder:
+        saved = Path(folder, "logits")
+        run = run_tool(
+            [*trial.argv(CONTEXT), "-f", TEXT, "--chunks", chunks, SAVE_OPTION, saved],
+            timeout=time_limit(trial.model),
+            env=trial.env,
+        )
+        guesses = []
+        if run.ok and saved.exists():
+            with saved.open("rb") as stream:
+                guesses = parse_logits(stream)
+    if not guesses:
+        raise ToolError(trial.tool, run, trial.build, on_gpu=trial.on_gpu)
+    estimate = re.search(r"Final estimate: PPL = ([0-9]{1,99}\.[0-9]+)", run.output)
+    return Reading(guesses, devices_in(run.output), float(estimate[1]) if estimate else None)
+
+
+def parse_logits(stream: IO[bytes]) -> list[Guess]:
+    """Empty for a file that is not whole. Each chunk has rows for its second half."""
+    try:
+        magic, context, vocabulary, chunks = _HEADER.unpack(stream.read(_HEADER.size))
+        if magic != b"_logits_" or max(vocabulary, context * chunks, chunks) > _MAX_COUNT:
+            return []
+        tokens = struct.unpack(f"<{chunks * context}i", stream.read(4 * chunks * context))
+    except struct.error:
+        return []
+    row_bytes = _ROW_HEAD.size + 2 * (vocabulary + vocabulary % 2)
+    guesses = []
+    for place, token in enumerate(tokens):
+        if place % context > context // 2:
+            if len(row := stream.read(row_bytes)) < row_bytes:
+                return []
+            guesses.append(Guess(token, _likeliest(row)))
+    return guesses
+
+
+def _likeliest(row: bytes) -> dict[int, float]:
+    """A row is a scale and a floor, then each token's log-probability as a 16-bit level."""
+    scale, floor = _ROW_HEAD.unpack_from(row)
+    if not (0 < scale < 1 and -math.inf < floor <= 0):
+        return {}
+    low, high = row[_ROW_HEAD.size :: 2], row[_ROW_HEAD.size + 1 :: 2]
+    found: dict[int, float] = {}
+    # Searching the high bytes from the top down spares a Python loop over the vocabulary.
+    for byte in range(255, 0, -1):
+        token = -1
+        while len(found) < KEPT_TOKENS and (token := high.find(byte, token + 1)) >= 0:
+            found[token] = math.exp(min(floor + scale * (byte << 8 | low[token]), 0))
+    return found
