@@ -68,7 +68,7 @@ def _wide_encoding(start: bytes) -> str | None:
     """Read as UTF-8, such text would match nothing and pass as unrecognised."""
     if start.startswith((b"\xff\xfe\0\0", b"\0\0\xfe\xff")):
         return "utf-32"
-    if start.startswith((b"\xff\xfe", b"\xfe\xff")) and b"\0" in start:
+    if start.startswith((b"\xff\xfe", b"\xfe\xff")) and start.count(0) > len(start) // 8:
         return "utf-16"
     even, odd = start[::2].count(0), start[1::2].count(0)
     if abs(even - odd) > max(4, len(start) // 4):

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 
 from rocmdoctor.checks.logs.scan import Hit, Signs
-from rocmdoctor.checks.logs.scene import Scene, SeenGpu, chosen_indexes, values_of
-from rocmdoctor.checks.logs.variables import FILTERS, OVERRIDE
-from rocmdoctor.runtime.overrides import soundness
+from rocmdoctor.checks.logs.scene import USUAL_TARGETS, Scene, SeenGpu, values_of
+from rocmdoctor.checks.logs.variables import selections
+from rocmdoctor.runtime.overrides import OVERRIDE, soundness
 from rocmdoctor.targets import chips
 from rocmdoctor.text import GIB, MIB
 from rocmdoctor.versions import parse_version
@@ -24,11 +24,9 @@ def _with(hit: Hit, **values: str) -> Hit:
 
 
 def _override_set(scene: Scene, _signs: Signs) -> Iterator[Hit]:
-    if scene.override and not all(gpu.real == scene.override for gpu in scene.visible or [_NO_GPU]):
+    """An override that may change what a GPU claims."""
+    if scene.override and {gpu.real for gpu in scene.visible} != {scene.override}:
         yield _with(scene.settings[OVERRIDE], claimed=scene.override)
-
-
-_NO_GPU = SeenGpu(Hit(-1, ""), "", None, None, False)
 
 
 def _override_ruled_out(scene: Scene, signs: Signs) -> Iterator[Hit]:
@@ -53,41 +51,35 @@ def _override_unknown(scene: Scene, _signs: Signs) -> Iterator[Hit]:
         yield scene.settings[OVERRIDE]
 
 
-def _override_unsound(scene: Scene, _signs: Signs) -> Iterator[Hit]:
+def _override_unsound(scene: Scene, signs: Signs) -> Iterator[Hit]:
     for gpu in () if scene.windows else scene.visible:
         if gpu.real and gpu.claimed:
             judged = soundness(gpu.real, gpu.claimed)
             if judged.verdict in ("risky", "unsafe"):
                 yield _with(gpu.hit, real=gpu.real, claimed=gpu.claimed, reason=judged.reason)
-                yield from _override_set(scene, _signs)
+                yield from _override_set(scene, signs)
 
 
 def _override_misses(scene: Scene, signs: Signs) -> Iterator[Hit]:
     """The override claims a target without code, where another would have had some."""
     there = scene.built_for or scene.blas_targets or _ALWAYS_SHIPPED
     reals = {gpu.real for gpu in scene.visible}
-    if scene.override not in there and (scene.lacking or reals & set(there) or not scene.built_for):
+    told = scene.lacking or scene.built_for or scene.blas_targets
+    if scene.override not in there and (told or reals & set(there) or reals <= {None}):
         yield from _override_set(scene, signs)
 
 
 def _filter_hides(scene: Scene, _signs: Signs) -> Iterator[Hit]:
-    # rocminfo lists what ROCR_VISIBLE_DEVICES leaves; cut down by grep, it may list fewer.
-    counted = scene.listed_by == "gpu-agent" and all("index" in g.hit.values for g in scene.gpus)
-    left = len(scene.gpus) if counted else None
-    rocr, *hip = FILTERS
-    for name in (rocr, next((name for name in hip if name in scene.env), "")):
-        if name not in scene.env or scene.env[name].upper().startswith(("GPU-", "MIG-")):
-            continue
-        first = chosen_indexes(scene.env[name].partition(",")[0].strip())
-        if not first or (name != rocr and left is not None and first[0] >= left):
+    for name, picked in selections(scene.env).items():
+        if not picked:
             yield scene.settings[name]
-        left = len(scene.env[name].split(","))
+            return
 
 
 def _filter_set(scene: Scene, _signs: Signs) -> Iterator[Hit]:
     """A filter that would hide a machine's only GPU."""
-    for name in FILTERS:
-        if name in scene.env and scene.env[name].partition(",")[0] != "0":
+    for name, picked in selections(scene.env).items():
+        if picked[:1] != [0]:
             yield scene.settings[name]
 
 
@@ -129,6 +121,11 @@ def _blas_should_have_it(scene: Scene, _signs: Signs) -> Iterator[Hit]:
     target = scene.lacking or next((gpu.claimed for gpu in scene.visible), None)
     if target in (scene.blas_targets or _ALWAYS_SHIPPED) and (scene.lacking or scene.visible):
         yield Hit(-1, "")
+
+
+def _unusual_target(scene: Scene, _signs: Signs) -> Iterator[Hit]:
+    if scene.visible and all(gpu.claimed not in (None, *USUAL_TARGETS) for gpu in scene.visible):
+        yield scene.visible[0].hit
 
 
 def _not_built_for_it(scene: Scene, signs: Signs) -> Iterator[Hit]:
@@ -183,6 +180,7 @@ CIRCUMSTANCES: dict[str, Callable[[Scene, Signs], Iterator[Hit]]] = {
     "igpu-failed": _igpu_failed,
     "apu": _apu,
     "blas-should-have-it": _blas_should_have_it,
+    "unusual-target": _unusual_target,
     "not-built-for-it": _not_built_for_it,
     "driver-behind": _driver_behind,
     "overcommitted": _overcommitted,

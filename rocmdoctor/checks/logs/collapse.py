@@ -1,29 +1,45 @@
-"""Notices output that has collapsed into one repeated token."""
+"""Notices output that has collapsed into one repeated token, or into noise."""
 
 import re
 from collections.abc import Iterator
 
-from rocmdoctor.checks.logs.lines import bare
+from rocmdoctor.checks.logs.lines import REACH, bare
 
-_RUN = re.compile(r"(\S.{0,19}?)\1{15,}")
-_SHORTEST = 24
-# Rules, progress bars, padding and arrays of numbers repeat too.
-_TOKEN = re.compile(r"[^\W\d_]|^[#!@?\ufffd\u2585]$|^([1-9])$")
-_NOT_OUTPUT = re.compile(
-    r"\d ?%|kv +\d+:|^\S*[$#] |(?:^| )(?:-p|--prompt) |\"prompt\"|prompt[:=]|base64|0x[0-9a-f]{8}"
-    r"|\\x[0-9a-f]{2}|\\u0000|(?:true|false|null), ?(?:true|false|null)|(?:sha256|ssh-\w+)[-: ]",
-    re.IGNORECASE,
+_RUN = re.compile(r"(\S.{0,19}?)\1{7,}")
+_SHORTEST = 16
+_MARKS = "#!@?/"  # Banners and progress bars are made of these too.
+# Rules, padding, masks, and tables of numbers or names repeat without being output.
+_TOKEN = re.compile(
+    rf"[{_MARKS}\u2585]|[1-9]|.*[<\[].*[a-zA-Z].*|.*[a-zA-Z].*[<\[].*|\D*[^\W\d_]\D*"
 )
+_FILLER = re.compile(r"[fF,]+|[xX]+|[A-Z/]{2,} +|.*(?:true|false|null|None).*")
+_NOT_OUTPUT = re.compile(
+    r"\d ?%|kv +\d+:|^\S*[$#] |(?:^| )(?:-p|--prompt) |\"prompt\"|[pP]rompt[:=]|base64|level="
+    r"|\\x[0-9a-f]{2}|\\u0000|ssh-\w+ "
+)
+# NaN logits leave only a vocabulary's first forty tokens, which are ASCII's from ! to H.
+_FIRST_TOKENS = re.compile(r"[!-H]{24,}")
+_FEWEST_KINDS_OF_MARK = 8
 
 
-def collapsed_lines(text: str) -> Iterator[tuple[int, str, str]]:
-    """The position, the line and the token, for each line with a long run of one token."""
+def collapsed_lines(text: str) -> Iterator[tuple[str, int, str, dict[str, str]]]:
+    """The sign, the position, the words to quote and the token, for each such line."""
     position = 0
     for line in text.split("\n"):
-        runs = (run for run in _RUN.finditer(line) if len(run[0]) >= _SHORTEST)
-        run = next((run for run in runs if _TOKEN.search(run[1].strip())), None)
-        if run:
-            shown = bare(line[max(0, run.start() - 200) : run.start()] + "\x7f") + run[0][:60]
-            if not _NOT_OUTPUT.search(bare(line[:4000])):
-                yield position, shown.replace("\x7f", ""), run[1].strip()
+        for sign, run, values in _runs(line):
+            if not _NOT_OUTPUT.search(
+                bare(line[: run.start()][:REACH] + line[run.end() :][:REACH])
+            ):
+                yield sign, position, bare(line[: run.start() + 60][-200:]), values
+            break
         position += len(line) + 1
+
+
+def _runs(line: str) -> Iterator[tuple[str, re.Match[str], dict[str, str]]]:
+    for run in _RUN.finditer(line):
+        token = run[1].strip()
+        if len(run[0]) >= _SHORTEST and _TOKEN.fullmatch(token) and not _FILLER.fullmatch(run[1]):
+            yield "repeated-mark" if token in _MARKS else "repeated-token", run, {"token": token}
+    for run in _FIRST_TOKENS.finditer(line):
+        if sum(not char.isalnum() for char in set(run[0])) >= _FEWEST_KINDS_OF_MARK:
+            yield "repeated-mark", run, {}

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _QUOTED = 5  # Lines of evidence for one finding.
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 # Signs that this machine's own findings explain better than any log can.
-_ABOUT_THE_MACHINE = ("gpu-failure", "no-device", "library-missing", "no-gpu-backend")
+_ABOUT_THE_MACHINE = ("gpu-failure", "crash", "no-device", "library-missing", "no-gpu-backend")
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,8 @@ def _finding(row: Signature, hits: list[Hit], case: _Case) -> Finding:
         return Finding(row.id, "info", printable(message), _evidence([*hits[:2], recovery]))
     if row.remedy:
         context += [gpu.hit for gpu in case.scene.visible[:2]]
-    fix = _planned_fix(row, case) or _filled(row.fix, values, windows)
+    fix = _planned_fix(row, case)
+    fix += _filled(row.besides if fix else row.fix, values, windows)
     if row.install and not windows:
         host = case.verdict.machine.host if case.verdict else Host()
         fix.insert(0, install_hint(host, row.install))
@@ -166,14 +167,15 @@ def _planned_fix(row: Signature, case: _Case) -> list[str]:
 
 
 def _with_machine(findings: list[Finding], signs: Signs, verdict: "Verdict") -> list[Finding]:
-    """Puts the machine's findings before the log's, where the log points at the machine."""
+    """Where the log points at the machine, the machine's findings stand in for the log's."""
     errors = [finding for finding in verdict.findings if finding.severity == "error"]
     shown = [hit for name in _ABOUT_THE_MACHINE for hit in signs.get(name, [])]
+    # A cause of the log's own, such as a bad model, is what stopped this run.
+    explained = {printable(hit.line) for hit in shown}
+    others = [finding for finding in findings if explained.isdisjoint(finding.evidence)]
     if errors and shown:
         evidence = tuple(dict.fromkeys([*_evidence(shown[:2]), *errors[0].evidence]))
-        explained = {printable(hit.line) for hit in shown}
-        others = [finding for finding in findings if explained.isdisjoint(finding.evidence)]
-        findings = [replace(errors[0], evidence=evidence), *errors[1:], *others]
+        findings = [*others, replace(errors[0], evidence=evidence), *errors[1:]]
     elif "gpu-failure" in signs:
         doubts = [finding for finding in verdict.findings if finding.id == "override-unproven"]
         findings = [*findings, *doubts]

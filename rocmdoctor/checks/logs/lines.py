@@ -7,11 +7,11 @@ BLOCK = 1 << 20
 REACH = 2000  # How much of a line is read on each side of a signature's words.
 
 _ESCAPE = re.compile(r"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\))")
-_SPELT_COLOUR = re.compile(r"(?:\ufffd|\u241b|\^\[|#033|\\x1b|\\033|\\u001b)?\[[0-9;]{1,20}m")
+_SPELT_COLOUR = re.compile(r"(?:\u241b|\^\[|#033|\\x1b|\\033|\\u001b)?\[[0-9;]{1,20}m")
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,-]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
 _DATE = r"(?:\d{4}[-/]\d\d[-/]\d\d[T ]|(?:\w{3} )?[^\W\d]{3,5}\.? [ \d]?\d )"
 _PREFIXES = (
-    r"[\s>\ufffd\ufeff]+",
+    r"[\s>\x01-\x08\ufeff]+",
     rf"{_DATE}{_CLOCK} [\w.-]+ (?:[\w.@-]+\[\d+\]|kernel):",  # The journal
     rf"\[?{_DATE}?{_CLOCK}\]?(?: std(?:out|err) [FP])?(?=\s)",
     r"[\w.-]+ +\|(?=\s|$)",  # Compose
@@ -20,7 +20,6 @@ _PREFIXES = (
     r"\d+\.\d\d\.\d{3}\.\d{3} [IWED]\b",  # llama.cpp's --log-timestamps
 )
 _PREFIX = re.compile(f"(?:{'|'.join(_PREFIXES)})*+")
-_STRAY = re.compile(r"[\x00-\x08\ufffd]+")
 
 
 def blocks(pieces: Iterable[str]) -> Iterator[str]:
@@ -40,11 +39,14 @@ def blocks(pieces: Iterable[str]) -> Iterator[str]:
 def _plain(block: str) -> str:
     if "\x1b" in block:
         block = _ESCAPE.sub("", block)
-    return block.replace("\r\n", "\n").replace("\r", "\n") if "\r" in block else block
+    for odd, plain in (("\r\n", "\n"), ("\r", "\n"), ("\xa0", " "), ("\0", ""), ("\ufffd", "")):
+        if odd[0] in block:
+            block = block.replace(odd, plain)
+    return block
 
 
 def bare(line: str) -> str:
     """The line as its program wrote it, with runs of blanks made one."""
-    line = _STRAY.sub("", _SPELT_COLOUR.sub("", line))
+    line = _SPELT_COLOUR.sub("", line)
     prefix = _PREFIX.match(line)
     return " ".join(line[prefix.end() if prefix else 0 :].split())

@@ -3,21 +3,24 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from rocmdoctor.checks.logs.scene import Scene, chosen_indexes
-from rocmdoctor.checks.logs.variables import FILTERS, OVERRIDE
+from rocmdoctor.checks.logs.scene import USUAL_TARGETS, Scene
+from rocmdoctor.checks.logs.variables import selections
 from rocmdoctor.facts.machine import DeviceFile, Gpu, Host, Machine
 from rocmdoctor.facts.program import Bundle, CodeFile, HipRuntime, Image, Program, TensileFolder
 from rocmdoctor.finding import command
-from rocmdoctor.runtime.overrides import soundness
+from rocmdoctor.runtime.filters import HIP, ROCR
+from rocmdoctor.runtime.overrides import OVERRIDE, soundness
 from rocmdoctor.runtime.planner import plan
 from rocmdoctor.targets import override_value, target_order
 from rocmdoctor.text import listing, shell_word
 
-# What AMD's rocBLAS releases have held, which prebuilt programs follow.
-_USUAL = (
-    *("gfx900", "gfx906", "gfx908", "gfx90a", "gfx942", "gfx1010", "gfx1030"),
-    *("gfx1100", "gfx1101", "gfx1102", "gfx1150", "gfx1151", "gfx1200", "gfx1201"),
-)
+# What a row's `remedy` may say is known, beyond what the log lists.
+REMEDIES = {
+    "other-code": "there is no code for the target that the GPU claims",
+    "hide-igpu": "there is no code for the integrated GPU",
+    "own-code": "the override is wrong",
+}
+_SHIPPED_TOGETHER = ("gfx1200", "gfx1201")
 # Stands in for an iGPU whose chip the log does not tell. It is only ever hidden.
 _SOME_IGPU = "gfx90c"
 # A release that takes no per-node override, since the log seldom shows that it would.
@@ -32,19 +35,21 @@ class Change:
 
 
 def planned_change(scene: Scene, remedy: str, *, allow_risky: bool) -> Change | None:
-    """`remedy` says what is known: "other-code", that the claimed target has no code;
-    "hide-igpu", that the iGPU has none; "own-code", only that the override is wrong."""
+    """None where the log tells too little, or no environment helps."""
     machine = _machine(scene)
     if not machine:
         return None
     known = [set(targets) for targets in (scene.built_for, scene.blas_targets) if targets]
-    targets = set.intersection(*known) if known else set(_USUAL)
+    targets = set.intersection(*known) if known else set(USUAL_TARGETS)
     if remedy == "hide-igpu":
         if all(gpu.integrated for gpu in machine.gpus) or scene.listed_by == "gpu-on-bus":
             return None
         targets -= {gpu.target for gpu in machine.gpus if gpu.integrated}
     elif remedy == "other-code":
-        targets -= {scene.lacking or scene.visible[0].claimed}
+        targets -= {
+            scene.lacking or scene.visible[0].claimed,
+            *(() if known else _SHIPPED_TOGETHER),
+        }
     found = plan(machine, _program(targets), allow_risky=allow_risky)
     if remedy == "hide-igpu" and not found:
         targets = {gpu.target for gpu in machine.gpus if not gpu.integrated}
@@ -57,7 +62,7 @@ def planned_change(scene: Scene, remedy: str, *, allow_risky: bool) -> Change | 
         if device.used and device.target != real:
             judged = soundness(real, device.target)
             notes.append(
-                f"This runs {device.target} code on {real} ({judged.verdict}): {judged.reason}"
+                f"This runs {device.target} code on {real} ({judged.verdict}): {judged.reason}."
             )
             notes += [] if known else [f"It assumes that the program has {device.target} code."]
     change = Change(_through_filter(found.set, scene), found.unset, tuple(dict.fromkeys(notes)))
@@ -68,6 +73,7 @@ def _machine(scene: Scene) -> Machine | None:
     gpus = []
     for node, seen in enumerate(scene.gpus, 1):
         target = seen.real or (_SOME_IGPU if seen.integrated and len(scene.gpus) > 1 else None)
+        target = target or scene.lacking  # Its own, or one that the user took for a sibling's.
         if not target:
             return None
         render = DeviceFile(f"/dev/dri/renderD{127 + node}", "ok")
@@ -95,15 +101,14 @@ def _program(targets: Iterable[str]) -> Program:
 
 
 def _through_filter(wanted: dict[str, str], scene: Scene) -> dict[str, str]:
-    """The plan numbers the GPUs as the log lists them; the user's own filter may have too."""
-    own = next((name for name in (*FILTERS[1:], FILTERS[0]) if name in scene.env), None)
-    changed = dict(wanted)
-    for name in FILTERS:
-        if own and name in changed:
-            indexes = chosen_indexes(changed.pop(name)) or []
-            entries = scene.env[own].split(",") if scene.listed_by == "gpu-in-program" else []
-            picked = [entries[index] if index < len(entries) else str(index) for index in indexes]
-            changed[own] = ",".join(picked)
+    """The plan numbers the GPUs as the log lists them, which may be after the user's filters."""
+    changed, own = dict(wanted), selections(scene.env)
+    if HIP in changed and scene.listed_by == "gpu-in-program":
+        picked = dict(enumerate(next((own[name] for name in own if name != ROCR), [])))
+        positions = map(int, changed[HIP].split(","))
+        changed[HIP] = ",".join(str(picked.get(position, position)) for position in positions)
+    elif HIP in changed and ROCR in own:
+        changed[ROCR] = changed.pop(HIP)
     return changed
 
 

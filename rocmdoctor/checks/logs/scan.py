@@ -13,15 +13,16 @@ from dataclasses import dataclass, field
 
 from rocmdoctor.checks.logs.collapse import collapsed_lines
 from rocmdoctor.checks.logs.lines import BLOCK, REACH, bare, blocks
-from rocmdoctor.checks.logs.signatures import GAP, Signature, literal_parts, signatures
+from rocmdoctor.checks.logs.signatures import EDGE, GAP, Signature, literal_parts, signatures
 from rocmdoctor.errors import InputError
 
 _KEPT = 200  # Different lines for each sign.
-# Lines tried for one literal from each end of a block: of the first, and of each later one.
-_TRIED_FIRST, _TRIED_LATER = 1000, 16
+# Lines tried for one literal from each end of a block: of the first and last, and of the others.
+_TRIED, _TRIED_IN_THE_MIDDLE = 500, 8
 _SPANNED = 400  # Characters for each following line that a pattern may run on into.
 _ENDS = 1 << 16  # How much of the log's start and end is searched for a repeated token.
 
+_SLICE, _LONGEST_WORD = 1 << 14, 64
 _LETTERS = bytes(code if chr(code) in string.ascii_lowercase else 32 for code in range(256))
 _DIGITS = string.digits.encode()
 
@@ -60,9 +61,8 @@ def scan(pieces: Iterable[str]) -> Signs:
         start += len(block)
     signs = {name: sorted(kept.values(), key=_position) for name, kept in found.items()}
     for offset, text in {0: head, start - len(tail): tail}.items():
-        for at, line, token in collapsed_lines(text):
-            name = "repeated-mark" if token in "#!@?" else "repeated-token"
-            signs.setdefault(name, []).append(Hit(offset + at, line, {"token": token}))
+        for name, at, line, values in collapsed_lines(text):
+            signs.setdefault(name, []).append(Hit(offset + at, line, values))
     return signs
 
 
@@ -73,13 +73,10 @@ def _position(hit: Hit) -> int:
 def _hits(block: str, start: int) -> Iterator[tuple[str, Hit]]:
     # One byte a character, so that positions in the two agree.
     lowered = block.encode("ascii", "replace").lower()
-    words = _words(lowered) if start or len(block) >= BLOCK else None
-    for literal, patterns in _patterns().items():
-        if words is not None:
-            patterns = [pattern for pattern in patterns if pattern.words <= words]
-        if not patterns:
-            continue
-        for begin, end in _lines_with(literal, lowered, _TRIED_LATER if start else _TRIED_FIRST):
+    is_full = len(block) >= BLOCK
+    most = _TRIED_IN_THE_MIDDLE if start and is_full else _TRIED
+    for literal, patterns in _likely_patterns(lowered) if is_full else _patterns().items():
+        for begin, end in _lines_with(literal, lowered, most):
             line = bare(block[begin:end])
             for pattern in patterns:
                 span = pattern.signature.span
@@ -121,10 +118,22 @@ def _excerpt(line: str, match: re.Match[str], longest: int = 300) -> str:
     )
 
 
+def _likely_patterns(lowered: bytes) -> Iterator[tuple[bytes, list[_Pattern]]]:
+    # Most lines of a long log differ only in their numbers.
+    distinct = b"\n".join(set(lowered.translate(None, _DIGITS).split(b"\n")))
+    words = _words(distinct)
+    for literal, patterns in _patterns().items():
+        likely = [pattern for pattern in patterns if pattern.words <= words]
+        if likely and literal.translate(None, _DIGITS) in distinct:
+            yield literal, likely
+
+
 def _words(lowered: bytes) -> set[bytes]:
-    """Most lines of a long log differ only in their numbers, so those are dropped first."""
-    distinct = set(lowered.translate(None, _DIGITS).split(b"\n"))
-    return set(b" ".join(distinct).translate(_LETTERS).split())
+    text = lowered.translate(_LETTERS, _DIGITS)
+    words: set[bytes] = set()
+    for at in range(0, len(text), _SLICE):  # Slices stay in the CPU's cache.
+        words.update(text[at : at + _SLICE + _LONGEST_WORD].split())
+    return words
 
 
 def _lines_with(literal: bytes, lowered: bytes, most: int) -> list[tuple[int, int]]:
@@ -156,7 +165,7 @@ def _patterns() -> dict[bytes, list[_Pattern]]:
     for signature in signatures():
         for expression in signature.patterns:
             parts = literal_parts(expression)
-            literal = max(parts.split(GAP), key=len).encode("ascii", "replace")
+            literal = _longest_literal(parts)
             if len(literal) < 2:
                 raise InputError(
                     f"A pattern of the signature {signature.name} has no plain text to look for.",
@@ -164,9 +173,16 @@ def _patterns() -> dict[bytes, list[_Pattern]]:
                     fix="Give it two or more plain characters outside any group.",
                 )
             whole = re.sub(r"[a-z0-9]*\0[a-z0-9\0]*", " ", parts)
-            words = frozenset(_words(whole.encode("ascii", "replace")))
+            words = frozenset(_words(whole.encode("ascii", "replace")) or _words(literal))
             indexed.setdefault(literal, []).append(_Pattern(signature, expression, words))
     return indexed
+
+
+def _longest_literal(parts: str) -> bytes:
+    runs = parts.replace(EDGE, GAP).split(GAP)
+    # Programs pad their columns, and blanks are made one only once a line has been found.
+    unpadded = max((p for run in runs for p in re.split(r"(?<=[:=|]) | (?=[:=|])", run)), key=len)
+    return (unpadded if len(unpadded) > 3 else max(runs, key=len)).encode("ascii", "replace")
 
 
 @functools.cache

@@ -5,11 +5,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from rocmdoctor.checks.logs.scan import Hit, Signs
-from rocmdoctor.checks.logs.variables import FILTERS, OVERRIDE, variables
+from rocmdoctor.checks.logs.variables import selections, variables
 from rocmdoctor.facts.machine import Machine
-from rocmdoctor.runtime.overrides import parse_override
+from rocmdoctor.runtime.overrides import OVERRIDE, parse_override
 from rocmdoctor.targets import chip_of_pci_id, chip_of_product, is_integrated
 
+# What AMD's rocBLAS releases have held, which prebuilt programs follow.
+USUAL_TARGETS = (
+    *("gfx900", "gfx906", "gfx908", "gfx90a", "gfx942", "gfx1010", "gfx1030"),
+    *("gfx1100", "gfx1101", "gfx1102", "gfx1150", "gfx1151", "gfx1200", "gfx1201"),
+)
 # The signs that list AMD GPUs, best first. Only the first shows them as the program saw them.
 _LISTS = ("gpu-in-program", "gpu-agent", "gpu-in-ollama", "gpu-named", "gpu-on-bus")
 # What the runtime calls an iGPU, and any card that libdrm has no name for.
@@ -43,7 +48,7 @@ class Scene:
 
     @property
     def env(self) -> dict[str, str]:
-        return {name: hit.values["value"] for name, hit in self.settings.items()}
+        return _env(self.settings)
 
     @property
     def override(self) -> str | None:
@@ -56,7 +61,7 @@ def read_scene(signs: Signs, machine: Machine | None) -> Scene:
     settings = variables(
         signs.get("variable", []), max((hit.position for hit in failures), default=None)
     )
-    windows = "windows" in signs and "wsl" not in signs and not machine
+    windows = "native-windows" in signs
     if machine:
         settings = {
             name: Hit(-1, f"{name}={value}", {"variable": name, "value": value})
@@ -79,7 +84,7 @@ def read_scene(signs: Signs, machine: Machine | None) -> Scene:
     seen = _with_real_target(lists["gpu-in-program"], lists.values())
     return Scene(
         gpus,
-        seen or _unfiltered(gpus, settings, signs),
+        seen or _left_by_filters(gpus, _env(settings), signs),
         listed_by,
         settings,
         windows,
@@ -87,6 +92,10 @@ def read_scene(signs: Signs, machine: Machine | None) -> Scene:
         _targets(signs.get("built-for", [])),
         _targets(signs.get("blas-has", [])),
     )
+
+
+def _env(settings: dict[str, Hit]) -> dict[str, str]:
+    return {name: hit.values["value"] for name, hit in settings.items()}
 
 
 def values_of(hits: Iterable[Hit], name: str) -> list[str]:
@@ -148,17 +157,11 @@ def _with_real_target(
     return gpus
 
 
-def chosen_indexes(value: str) -> list[int] | None:
-    """The numbers in a device filter; None where it holds anything else."""
-    plain = re.fullmatch(r"[0-9]{1,4}(?:,[0-9]{1,4})*", value)
-    return [int(entry) for entry in value.split(",")] if plain else None
-
-
-def _unfiltered(
-    gpus: tuple[SeenGpu, ...], settings: dict[str, Hit], signs: Signs
+def _left_by_filters(
+    gpus: tuple[SeenGpu, ...], env: dict[str, str], signs: Signs
 ) -> tuple[SeenGpu, ...]:
-    value = next((settings[name].values["value"] for name in FILTERS if name in settings), "")
-    if (indexes := chosen_indexes(value)) and len(gpus) > 1:
-        gpus = tuple(gpus[index] for index in indexes if index < len(gpus))
+    left = gpus
+    for picked in selections(env, len(gpus)).values() if gpus else ():
+        left = tuple(left[position] for position in picked)
     skipped = values_of(signs.get("ollama-skips", []), "real")
-    return tuple(gpu for gpu in gpus if gpu.real not in skipped) or gpus
+    return tuple(gpu for gpu in left if gpu.real not in skipped) or left or gpus

@@ -31,6 +31,7 @@ class Signature:
     message: Sequence[str] = ()  # Sentences. One with a {value} that is not known is left out.
     fix: Sequence[str] = ()  # Lines, likewise. "$ " marks a command.
     remedy: str = ""  # A fix that is worked out, which stands in for `fix`; see remedies.py.
+    besides: Sequence[str] = ()  # Lines that follow a fix that was worked out.
     install: str = ""  # What checks.packages should name the packages for.
 
 
@@ -39,18 +40,21 @@ def signatures() -> tuple[Signature, ...]:
     return tuple(row for table in TABLES for row in load_rows(table, "signature", Signature))
 
 
-GAP = "\0"
+GAP, EDGE = "\0", "\n"
 _CLASS_OR_ESCAPE = re.compile(r"\[(?:\\.|[^\]])+\]|\\.")
 _GROUP = re.compile(r"\([^()]*\)")
-_OPERATOR = re.compile(r".(?:[?*+]|\{[0-9,]+\})[?+]?|[.^$]")
+_OPERATOR = re.compile(r".(?:[?*+]|\{[0-9,]+\})[?+]?|\.")
 _PRIVATE_USE = 0xE000
 
 
 def literal_parts(pattern: str) -> str:
-    """The text that every match must hold, in lower case, with GAP where it may vary."""
+    """The text that every match must hold, in lower case, with GAP where it may vary
+    and EDGE where a word must end."""
 
     def hide(found: re.Match[str]) -> str:
         text = found[0]
+        if text == r"\b":
+            return EDGE
         return GAP if text[0] == "[" or text[1].isalnum() else chr(_PRIVATE_USE + ord(text[1]))
 
     text, groups = _CLASS_OR_ESCAPE.sub(hide, pattern), 1
@@ -58,5 +62,5 @@ def literal_parts(pattern: str) -> str:
         text, groups = _GROUP.subn(GAP, text)
     if "|" in text:
         return ""
-    shown = {_PRIVATE_USE + code: code for code in range(128)}
+    shown = {_PRIVATE_USE + code: code for code in range(128)} | str.maketrans("^$", EDGE * 2)
     return _OPERATOR.sub(GAP, text).translate(shown).lower()

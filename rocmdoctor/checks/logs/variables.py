@@ -1,19 +1,19 @@
 """The variables that a log shows to have been set: on a command line, in a unit, by Ollama."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from rocmdoctor.checks.logs.scan import Hit
+from rocmdoctor.runtime import filters
+from rocmdoctor.runtime.hip_rules import HipRules
 
-OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
-FILTERS = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
-
-_QUOTED = r"""(?:"(?P<double>[^"]*)"|'(?P<single>[^']*)'"""
-_VALUE = re.compile(
-    # Quotes that Go has escaped are part of the value.
-    r"""[=:]"?\\(?P<kept>"[^"\\]*)\\"|"""
-    rf"""(?:=|["']?\]? = ?|["']?[:,] (?=["'\d-])|["']\]=){_QUOTED}|(?P<plain>[^\s"'\];)`]*))|"""
-    r""":(?P<mapped>[^\s\]]*)"""
+_MANY_GPUS = 64
+_QUOTED = r"""(?:"(?P<double>[^"]*)"|'(?P<single>[^']*)'|(?P<plain>[^\s"'\];)`]*))"""
+_FORMS = (
+    r'[=:]"?\\(?P<escaped>"[^"\\]*)\\"',  # Quotes that Go has escaped are in the value.
+    rf"""["']?\]?(?:=| = ){_QUOTED}""",  # Shells, units, PowerShell and Python.
+    rf"""["']?[:,] (?=["']|[^\s:]+$){_QUOTED}""",  # YAML, JSON and putenv.
+    r":(?P<mapped>[^\s\]]*)",  # Ollama's map, which lists unset variables too.
 )
 
 
@@ -21,29 +21,44 @@ def variables(hits: Sequence[Hit], until: int | None) -> dict[str, Hit]:
     """The last setting of each before the failure at `until`, with its `value`."""
     found: dict[str, Hit] = {}
     for hit in hits:
-        name, rest = hit.values["variable"].upper(), hit.values["rest"]
+        name = hit.values["variable"].upper()
         # A later command line is another try; a later `env` only shows what was set.
         if until is not None and hit.position > until:
             shown = re.fullmatch(rf"(?:export |Environment=\W?)?{name}\S*", hit.line)
             if name in found or not shown:
                 continue
-        value = _value(rest)
-        if re.search(rf"(?:unset|-u) (?:\w+ )*{name}", hit.line) or rest.startswith(": ") > bool(
-            value
-        ):
+        form, value = _value(hit.values["rest"])
+        if re.search(rf"(?:unset|-u) (?:\w+ )*{name}", hit.line) or (form, value) == ("mapped", ""):
             found.pop(name, None)
-        elif value is not None and not re.match(r"[$%<{]", value):
+        elif form and not re.match(r"[$%<{]|None$|N/A$", value):
             found[name] = Hit(hit.position, hit.line, {"variable": name, "value": value})
     return found
 
 
-def _value(rest: str) -> str | None:
-    found = _VALUE.match(rest)
-    if not found or not found.lastgroup:
-        return None
-    value = found[found.lastgroup]
-    if found.lastgroup == "kept":
-        return f'{value}"'
-    if found.lastgroup == "mapped":
-        return value or None  # Ollama lists unset variables too.
-    return value.rstrip(",.") if found.lastgroup == "plain" else value
+def _value(rest: str) -> tuple[str | None, str]:
+    found = next(filter(None, (re.match(form, rest) for form in _FORMS)), None)
+    if not found or not (form := found.lastgroup):
+        return None, ""
+    value = found[form].rstrip(",") if form == "plain" else found[form]
+    return form, value + '"' * (form == "escaped")
+
+
+def selections(env: Mapping[str, str], count: int | None = None) -> dict[str, list[int]]:
+    """What each filter picks from those that the one before has left, of `count` GPUs.
+
+    It stops at a list of UUIDs, which a log does not tie to its GPUs.
+    """
+    rules = HipRules.of(None)
+    stages = [(filters.ROCR, env[filters.ROCR])] if filters.ROCR in env else []
+    stages += filter(None, [filters.hip_filter(env, rules)])
+    picked: dict[str, list[int]] = {}
+    unnamed = [None] * (count or _MANY_GPUS)
+    for name, value in stages:
+        if value.upper().startswith(("GPU-", "MIG-")):
+            break
+        if name == filters.ROCR:
+            picked[name] = filters.rocr_selection(value, unnamed) or []
+        else:
+            picked[name] = filters.hip_selection(value, unnamed, rules)
+        unnamed = [None] * len(picked[name])
+    return picked

@@ -1,0 +1,115 @@
+import gzip
+import subprocess
+import sys
+
+import pytest
+from markdown_it import MarkdownIt
+
+from tests.support import doctor
+
+LOG = """\
+  Device 0: AMD Radeon RX 6700 XT, gfx1031 (0x1031), VMM: no, Wave Size: 32
+ROCm error: invalid device function
+"""
+HOSTILE = "[bold]x <img src=a> [a](b) ``` \x1b]0;title\x07\x1b[2J\x9b\u202e cudaMalloc failed\n"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="run.log"):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return save
+
+
+def test_json_holds_the_cause_its_lines_and_its_fix(saved):
+    result = doctor("explain", saved(LOG), "--json")
+    assert result.returncode == 1 and set(result.json) == {"schema", "findings"}
+    (finding,) = result.json["findings"]
+    assert (finding["id"], finding["severity"]) == ("binary-missing-arch", "error")
+    assert finding["evidence"] == [line.strip() for line in LOG.splitlines()]
+    assert "$ export HSA_OVERRIDE_GFX_VERSION=10.3.0" in finding["fix"].splitlines()
+
+
+@pytest.mark.parametrize("arguments", [[], ["-"]])
+def test_standard_input(arguments):
+    result = doctor("explain", *arguments, input=LOG)
+    assert result.returncode == 1 and "error binary-missing-arch:" in result.text
+
+
+def test_an_empty_log_is_not_recognised():
+    result = doctor("explain", "--json")
+    assert (result.returncode, result.ids) == (0, ["log-not-recognised"])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        LOG.encode("utf-8-sig"),
+        LOG.replace("\n", "\r").encode(),
+        b"\xff\xfe\x80 caf\xe9\0\n" + LOG.encode() + b"\xe2\x82",
+        b"." * ((2 << 20) - 20) + b" " + LOG.splitlines()[1].encode(),
+    ],
+    ids=["byte order mark", "CR", "stray bytes", "across two pieces of a line"],
+)
+def test_awkward_files_are_read(saved, content):
+    assert doctor("explain", saved(content), "--json").ids == ["binary-missing-arch"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_wide_text_is_named_and_the_fix_reads_it(saved, encoding):
+    path = saved(LOG.encode(encoding))
+    refused = doctor("explain", path, "--json")
+    (finding,) = refused.json["findings"]
+    assert refused.returncode == 2 and encoding[:6].upper() in finding["message"]
+    assert doctor(*finding["fix"].split()[2:], "--json").ids == ["binary-missing-arch"]
+
+
+def test_gzip_is_named_and_the_fix_reads_it(saved):
+    refused = doctor("explain", saved(gzip.compress(LOG.encode()), "a b;.gz"), "--json")
+    (finding,) = refused.json["findings"]
+    assert refused.returncode == 2 and "gzip" in finding["message"]
+    line = finding["fix"][2:].replace("| rocmdoctor", f"| {sys.executable} -m rocmdoctor")
+    assert "binary-missing-arch" in subprocess.getoutput(line)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [["absent.log"], ["."], [sys.executable], ["--markdown"]]
+    + [["--encoding", name] for name in ("klingon", "base64", "utf-16", "idna")],
+)
+def test_unusable_input_is_still_json(arguments):
+    result = doctor("explain", "--json", *arguments, input=LOG)
+    assert (result.returncode, result.ids) == (2, ["bad-input"])
+
+
+def test_a_log_stays_text_in_the_terminal():
+    shown = doctor("explain", input=HOSTILE).stdout
+    assert "[bold]x <img" in shown and all(line.isprintable() for line in shown.split("\n"))
+
+
+def test_a_log_stays_text_in_markdown():
+    log = HOSTILE + "HSA_OVERRIDE_GFX_VERSION='x<img src=a> [a](b)'\n"
+    html = MarkdownIt().render(doctor("explain", "--markdown", input=log).stdout)
+    assert "override-malformed" in html and "&lt;img" in html
+    assert "<img" not in html and "<a " not in html
+
+
+def test_an_id_prints_its_entry():
+    result = doctor("explain", "igpu-selected")
+    assert result.returncode == 0 and "integrated" in result.text
+    assert "Did you mean igpu-selected" in doctor("explain", "igpu-selcted").text
+
+
+@pytest.mark.parametrize(
+    ("pattern", "cause"), [("fan \\d stalled", "gpu-hang"), ("fan (", "bad-input")]
+)
+def test_users_add_signatures_without_a_release(saved, tmp_path, pattern, cause):
+    row = f"name='fan'\nsource='ours'\nid='gpu-hang'\nmessage=['Hot.']\npatterns=['{pattern}']"
+    saved(f"[[signature]]\n{row}", "signatures_run.toml")
+    result = doctor(
+        "explain", "--json", input="fan 2 stalled; fan (", env={"ROCMDOCTOR_DATA": tmp_path}
+    )
+    assert result.ids == [cause]
