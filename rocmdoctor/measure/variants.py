@@ -77,7 +77,7 @@ def _check_results(
         return True, [replace(error.finding, severity="warning")]
     if has_error(result.findings):
         return True, result.findings
-    return result.status == "passed", []
+    return result.status == "passed", result.findings if build.outcome == "gpu" else []
 
 
 def _variant(

@@ -1,0 +1,25 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from rocmdoctor.gguf.reader import read_model
+
+
+@pytest.fixture(autouse=True)
+def one_thread(monkeypatch):
+    """On a busy machine, ggml's threads spend most of their time waiting for one another."""
+    monkeypatch.setenv("OMP_THREAD_LIMIT", "1")
+
+
+@pytest.fixture(scope="session")
+def damaged(model, tmp_path_factory):
+    """The model with one tensor of a middle layer zeroed. Its perplexity hardly changes."""
+    path = Path(shutil.copyfile(model, tmp_path_factory.mktemp("damaged") / "damaged.gguf"))
+    tensors = read_model(path).tensors
+    place = [tensor.name for tensor in tensors].index("blk.15.attn_v.weight")
+    with path.open("r+b") as file:
+        file.seek(-sum(tensor.size for tensor in tensors[place:]), 2)
+        file.write(bytes(tensors[place].size))
+    yield path
+    path.unlink()

@@ -1,0 +1,141 @@
+import shlex
+
+import psutil
+import pytest
+
+from rocmdoctor.checks.model_results import wrong_results
+from rocmdoctor.checks.verdict import Verdict
+from rocmdoctor.facts.machine import Gpu, Machine
+from rocmdoctor.facts.program import HipRuntime, Program
+from rocmdoctor.runtime.outcomes import Device, Prediction
+from tests.gguf.shapes import write_model
+
+# The lab's GPU computes nothing. This stands in for one that does: where the tool is not sent to
+# the CPU, it runs with another of ggml's CPU variants and another attention kernel.
+STAND_IN = """#!/bin/sh
+backends=$(echo /usr/lib/*/ggml/backends0) other=$(dirname "$0")/backends
+umount "$backends" 2>/dev/null
+case " $* " in *" --device none "* | *" --help "*) exec /usr/bin/{tool} "$@" ;; esac
+mkdir -p "$other" && cp "$backends/libggml-cpu-haswell.so" "$other"
+mount --bind "$other" "$backends"
+echo '{log}' >&2
+exec /usr/bin/{tool} "$@" -fa off {more}
+"""
+ON_GPU = "load_tensors:        ROCm0 model buffer size =   256.63 MiB"
+
+
+def stand_in(lab, folder, tool, *more, log=ON_GPU):
+    """A build's folder: the lab's llama-completion, and that tool."""
+    lab.run("", "cp", "/usr/bin/llama-completion", folder)
+    (folder / tool).write_text(STAND_IN.format(tool=tool, log=log, more=shlex.join(map(str, more))))
+    (folder / tool).chmod(0o755)
+    return folder / "llama-completion"
+
+
+def test_the_labs_gpu_gives_wrong_results(lab, model):
+    result = lab.doctor("gfx1031", "verify", "llama-completion", "--model", model, "--json")
+    assert (result.returncode, result.ids) == (1, ["wrong-results"])
+    assert result.json["environment"] == {"HSA_OVERRIDE_GFX_VERSION": "10.3.0"}
+    assert result.json["devices"] == ["ROCm0"]
+    assert result.json["cpu_perplexity"] < 20
+    assert [each["agree"] for each in result.json["comparisons"]] == [False, False]
+
+
+def test_rounding_passes(lab, model, tmp_path):
+    program = stand_in(lab, tmp_path, "llama-perplexity")
+    result = lab.doctor("gfx1030", "verify", program, "--model", model, "--json")
+    assert (result.returncode, result.json["status"], result.ids) == (0, "passed", [])
+    assert all(0 < each["moved"] < 0.01 for each in result.json["comparisons"])
+
+
+def test_one_damaged_tensor_fails(lab, model, damaged, tmp_path):
+    program = stand_in(lab, tmp_path, "llama-perplexity", "-m", damaged)
+    result = lab.doctor("gfx1030", "verify", program, "--model", model)
+    assert result.returncode == 1
+    assert "wrong-results" in result.text
+    assert "of the probability went to other tokens" in result.text
+
+
+@pytest.mark.slow
+def test_a_run_that_fell_to_the_cpu_proves_nothing(lab, model, tmp_path):
+    program = stand_in(lab, tmp_path, "llama-perplexity", log="")
+    result = lab.doctor("gfx1030", "verify", program, "--model", model, "--json")
+    assert (result.json["status"], result.ids) == ("not-run", ["not-checked"])
+
+
+def test_the_server_serves_where_there_is_no_perplexity(lab, model, tmp_path):
+    lab.run("", "cp", "/usr/bin/llama-server", tmp_path)
+    result = lab.doctor("gfx1030", "verify", tmp_path, "--model", model, "--json")
+    assert (result.returncode, result.ids) == (1, ["wrong-results"])
+    assert result.json["tool"] == str(tmp_path / "llama-server")
+    commands = [process.info["cmdline"] for process in psutil.process_iter(["cmdline"])]
+    assert not [words for words in commands if words and words[0] == result.json["tool"]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("status", ["passed", "failed"])
+def test_the_server_tells_rounding_from_damage(lab, model, damaged, tmp_path, status):
+    program = stand_in(
+        lab, tmp_path, "llama-server", "-m", damaged if status == "failed" else model
+    )
+    result = lab.doctor("gfx1030", "verify", program, "--model", model, "--json")
+    assert result.json["status"] == status
+    assert result.json["comparisons"][0]["degenerate"] is None
+
+
+def test_no_gpu_is_nothing_to_compare(lab, model):
+    result = lab.doctor("", "verify", "llama-completion", "--model", model)
+    assert result.returncode == 0
+    assert "no-gpu: There is no GPU, so there is nothing to compare." in result.text
+
+
+def test_a_build_that_cannot_run_is_not_started(lab, model):
+    result = lab.doctor("gfx1201", "verify", "llama-completion", "--model", model, "--json")
+    assert (result.returncode, result.ids[0]) == (1, "binary-missing-arch")
+
+
+def test_a_crash_is_explained(lab, model):
+    hide_tensile = (
+        "mount -t tmpfs none $(dirname $(find /usr/lib -name 'TensileLibrary*' | head -1))"
+    )
+    wrapper = "printf '#!/bin/sh\\nexec /usr/bin/llama-perplexity \"$@\"' > /run/llama-perplexity"
+    result = lab.doctor(
+        *("gfx1030", "verify", "/run/llama-perplexity", "--model", model, "--json"),
+        before=f"{hide_tensile}; {wrapper}; chmod +x /run/llama-perplexity",
+    )
+    assert result.returncode == 1
+    assert result.ids[0].startswith("blas-")
+
+
+def test_a_model_that_is_nonsense_does_not_blame_the_gpu(lab, tmp_path):
+    zeros = write_model(tmp_path / "zeros.gguf")
+    result = lab.doctor("gfx1030", "verify", "llama-completion", "--model", zeros, "--json")
+    assert result.json["status"] == "not-run"
+    assert "even on the CPU" in result.json["findings"][0]["message"]
+
+
+def test_a_build_without_the_tools_is_named(lab, model, tmp_path):
+    lab.run("", "cp", "/usr/bin/llama-completion", tmp_path)
+    result = lab.doctor("gfx1030", "verify", tmp_path / "llama-completion", "--model", model)
+    assert result.returncode == 2
+    assert "llama-perplexity or llama-server" in result.text
+
+
+def causes(real, claimed, hip):
+    verdict = Verdict(
+        Machine((Gpu("amd", real),)),
+        Program("/bin/llama-cli", hip=HipRuntime("libamdhip64.so", hip)),
+        Prediction("gpu", (Device(0, claimed, True),)),
+        None,
+        [],
+    )
+    return wrong_results(verdict, []).message
+
+
+def test_likely_causes():
+    assert "likeliest cause is the override" in causes("gfx1151", "gfx1100", "6.4.43483")
+    assert "is sound" in causes("gfx1031", "gfx1030", "6.4.43483")
+    assert "ROCm 5.7 has been reported" in causes("gfx1030", "gfx1030", "5.7.31921")
+    plain = causes("gfx1030", "gfx1030", "6.4.43483")
+    assert "override" not in plain
+    assert "reported" not in plain
