@@ -65,6 +65,8 @@ def build(request: Request, env: Mapping[str, str], progress: Progress) -> Repor
     selection = select(
         request.target, request.backend, here, others, may_guess=not request.is_llama
     )
+    if tree and selection.backend != "cpu":
+        tree.switch(selection.backend)  # A tree without the back end matters more than a compiler.
     progress.note(selection.notes)
     report, failures = Report(selection), []
     try:
@@ -98,7 +100,8 @@ def _sites(snapshots: Sequence[Path], allow_risky: bool) -> list[Site]:
         return []
     from rocmdoctor.snapshot import read_snapshots
 
-    return [Site(each.machine, each.installed, allow_risky) for each in read_snapshots(snapshots)]
+    stored = read_snapshots(snapshots)
+    return [Site(each.machine, each.installed or each.program, allow_risky) for each in stored]
 
 
 def _build(
@@ -109,39 +112,41 @@ def _build(
     env: Mapping[str, str],
     progress: Progress,
 ) -> None:
+    """Fills the report in as it goes, so that an error leaves what was learnt before it."""
     selection = report.selection
-    toolchain = report.toolchain = find_toolchain(
-        selection.backend, selection.targets, machine, env
-    )
+    toolchain = find_toolchain(selection.backend, selection.targets, machine, env)
+    report.toolchain = toolchain
     progress.note(toolchain.notes)
+
     llama: SourceBuild | WheelBuild | None = None
-    if request.is_llama:
-        origin = str(tree.folder) if tree else request.pip or ""
+    if origin := str(tree.folder) if tree else request.pip:
         job = Job(
             origin, selection, toolchain, machine, env, request.defines, request.jobs, progress
         )
         llama = SourceBuild(job, tree, request.configure_only) if tree else WheelBuild(job)
     if request.dry_run:
-        report.smoke = Smoke("not-run", "this is a dry run")
         report.commands = [shell_line(compile_command(toolchain, selection), toolchain.variables)]
         report.commands += llama.commands() if llama else []
+    if llama:
+        llama.check()
+    if request.dry_run:
         return
+
     kernels = build_kernels(toolchain, selection, env, progress)
-    if request.smoke:
-        report.smoke = smoke_test(
-            kernels.path, selection, machine, env, allow_risky=request.allow_risky
-        )
-        progress.note(_weighed(finding, request) for finding in report.smoke.findings)
-    else:
-        report.smoke = Smoke("not-run", "--no-smoke was given")
-    if llama and selection.backend == "hip" and report.smoke.status == "not-run":
-        installed = installed_program(env, machine.installs)
-        progress.note(
-            [] if request.snapshots else uncovered_by_rocblas(selection.targets, installed)
-        )
+    report.smoke = (
+        smoke_test(kernels.path, selection, machine, env, allow_risky=request.allow_risky)
+        if request.smoke
+        else Smoke("not-run", "--no-smoke was given")
+    )
+    progress.note(_weighed(finding, request) for finding in report.smoke.findings)
     if not llama:
         report.artifact, report.cached = kernels.path, kernels.cached
-    elif not has_error(progress.findings):
+        return
+
+    if selection.backend == "hip" and report.smoke.status == "not-run" and not request.snapshots:
+        installed = installed_program(env, machine.installs)
+        progress.note(uncovered_by_rocblas(selection.targets, installed))
+    if not has_error(progress.findings):
         report.artifact = llama.run()
 
 

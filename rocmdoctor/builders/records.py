@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -56,8 +56,11 @@ def check_store() -> None:
         pass
 
 
-def publish(artifact: Path, record: Record, log: Path) -> Path:
-    """Move a bin folder or a wheel into the store as the newest build; returns its new path."""
+def publish(artifact: Path, record: Record, papers: Iterable[Path]) -> Path:
+    """Move a bin folder or a wheel into the store as the newest build; returns its new path.
+
+    `papers`, such as the log, are copied beside it.
+    """
     contents = _contents(artifact)
     name = digest(record, contents)[:8]
     # Named by its content, so no build is ever replaced by a different one.
@@ -65,7 +68,8 @@ def publish(artifact: Path, record: Record, log: Path) -> Path:
     with _staging() as staging:
         if not (folder / RECORD).exists() or _contents(folder / record.artifact) != contents:
             _move(artifact, staging / record.artifact)
-            shutil.copyfile(log, staging / log.name)
+            for paper in filter(Path.is_file, papers):
+                shutil.copyfile(paper, staging / paper.name)
             (staging / RECORD).write_text(json.dumps(asdict(record), indent=2))
             shutil.rmtree(folder, ignore_errors=True)  # Only a damaged copy of this very build.
             staging.rename(folder)

@@ -45,7 +45,7 @@ class Site:
     allow_risky: bool = False
 
     def targets(self, backend: Backend) -> tuple[str, ...]:
-        if backend not in VENDORS or not is_reachable(self.machine, VENDORS[backend]):
+        if backend not in VENDORS:
             return ()
         return targets_to_build(
             self.machine, self.installed, VENDORS[backend], allow_risky=self.allow_risky
@@ -85,7 +85,8 @@ def select(
         )
     usable = {
         each: targets
-        for each in ([backend] if backend else list(VENDORS))
+        for each, vendor in VENDORS.items()
+        if backend in (None, each) and (others or is_reachable(here.machine, vendor))
         if (targets := _merged([t for site in others or [here] for t in site.targets(each)]))
     }
     if not usable:

@@ -45,7 +45,7 @@ class Toolchain:
     identity: str  # Changes whenever the compiler does.
     root: Path | None = None  # Of ROCm or the CUDA toolkit.
     hip_version: Version = ()
-    llvm_bin: Path | None = None  # Holds the clang behind hipcc.
+    llvm_bin: Path = Path()  # Holds the clang behind hipcc.
     notes: tuple[Finding, ...] = ()
 
     @property
@@ -180,7 +180,7 @@ def _examine(
         identity=identity + (hip[0] if hip else ""),
         root=_folder(r"Found HIP installation: (.*), version", answer.output),
         hip_version=parse_version(hip[1] if hip else None),
-        llvm_bin=_folder(r"InstalledDir: (.*)", banner),
+        llvm_bin=_folder(r"InstalledDir: (.*)", banner) or compiler.parent,
     )
 
 

@@ -42,7 +42,7 @@ class ShownProgress(Progress):
         if self._warn_early and (unseen := self.findings[self._warned :]):
             output.show_findings(unseen, stderr=True)
             self._warned = len(self.findings)
-        output.paragraph(f"{text} ...", stderr=True)
+        output.paragraph(f"{text}...", stderr=True)
         self._started, self._tenth = time.monotonic(), -1
 
     def advance(self, done: int, total: int) -> None:

@@ -72,9 +72,8 @@ def _show_dry_run(request: Request, report: Report) -> None:
     for line in report.commands:
         output.write(line)
     if request.is_llama:
-        note = "The real build works on a copy of the sources, in rocmdoctor's cache folder"
-        names = ", and takes the option names from the release." if request.pip else "."
-        output.paragraph(note + names, stderr=True)
+        note = "The real build works on a copy of the sources, in rocmdoctor's cache folder."
+        output.paragraph(note, stderr=True)
     output.show_findings(report.findings, stderr=True)
 
 

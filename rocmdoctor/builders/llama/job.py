@@ -74,7 +74,7 @@ class Job:
         key = digest(
             *(self.origin, self.selection.targets, self.selection.for_others, self.launcher),
             *(self.toolchain.identity, sorted(self.defines.items()), flags),
-            prerequisites.on_path(self.environ, "ninja", "ninja-build"),
+            self.has_ninja,
         )
         return work_folder() / f"{self.selection.backend}-{key}"
 
@@ -89,6 +89,10 @@ class Job:
     @property
     def log(self) -> Path:
         return self.work / "build.log"
+
+    @property
+    def has_ninja(self) -> bool:
+        return bool(prerequisites.on_path(self.environ, *prerequisites.NINJA))
 
     @property
     def launcher(self) -> str | None:
@@ -120,15 +124,14 @@ class Job:
             f"The full log is {self.log}",
         )
 
-    def cmake_arguments(self, tree: Tree, extra: Mapping[str, str]) -> list[str]:
-        """Raises an error where something that the tree needs is not installed."""
-        backend = self.selection.backend
+    def check_libraries(self, tree: Tree) -> None:
         prefixes = [self.defines.get("CMAKE_PREFIX_PATH", "").replace(";", os.pathsep)]
         prefixes.append(self.environ.get("CMAKE_PREFIX_PATH", ""))
         env = {**self.environ, "CMAKE_PREFIX_PATH": os.pathsep.join(prefixes)}
-        if backend != "cpu":
-            tree.switch(backend)  # A tree without the back end matters more than a library.
-        prerequisites.check_libraries(tree, backend, self.toolchain, self.machine.host, env)
+        backend, host = self.selection.backend, self.machine.host
+        prerequisites.check_libraries(tree, backend, self.toolchain, host, env)
+
+    def cmake_arguments(self, tree: Tree, extra: Mapping[str, str]) -> list[str]:
         own = options.cmake_variables(tree, self.selection, self.toolchain, self.launcher)
         return options.define_arguments({**own, **extra}, self.defines)
 

@@ -44,7 +44,6 @@ def cmake_variables(
     if selection.backend == "hip":
         variables |= dict.fromkeys(_HIP_TARGETS, ";".join(selection.targets))
         # Older trees compile HIP as C++, which gcc cannot; CMake refuses hipcc for newer ones.
-        assert toolchain.llvm_bin, "checked among the prerequisites"
         variables["CMAKE_C_COMPILER"] = str(toolchain.llvm_bin / "clang")
         variables["CMAKE_CXX_COMPILER"] = str(toolchain.llvm_bin / "clang++")
         variables["CMAKE_HIP_COMPILER"] = str(toolchain.llvm_bin / "clang++")

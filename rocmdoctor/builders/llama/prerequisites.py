@@ -18,6 +18,8 @@ from rocmdoctor.targets import chips, processor
 from rocmdoctor.text import listing
 from rocmdoctor.versions import parse_version, version_text
 
+NINJA = ("ninja", "ninja-build")
+
 _CMAKE_FOR_HIP = (3, 21)  # The first to know HIP as a language.
 _HIP_WITHOUT_OLD_TYPES = (7,)
 # Where llama.cpp, in turn, has mapped cuBLAS's names to hipBLAS's.
@@ -45,7 +47,7 @@ def _lacking(what: str, need: str, host: Host, *evidence: str) -> DoctorError:
     )
 
 
-def find_cmake(tree: Tree, backend: Backend, host: Host, env: Mapping[str, str]) -> str:
+def check_cmake(tree: Tree, backend: Backend, host: Host, env: Mapping[str, str]) -> None:
     if not (cmake := on_path(env, "cmake")):
         raise _lacking("CMake, which is not on PATH", "cmake", host)
     version, _ = version_of(Path(cmake), r"cmake\S* version ([0-9][0-9.]*)", env)
@@ -57,15 +59,8 @@ def find_cmake(tree: Tree, backend: Backend, host: Host, env: Mapping[str, str])
             id="toolchain-too-old",
             fix="Install a newer one, for instance with 'pipx install cmake'.",
         )
-    return cmake
-
-
-def find_generator(host: Host, env: Mapping[str, str]) -> str:
-    if on_path(env, "ninja", "ninja-build"):
-        return "Ninja"
-    if on_path(env, "make", "gmake"):
-        return "Unix Makefiles"
-    raise _lacking("Ninja or Make, and neither is on PATH", "cmake", host)
+    if not on_path(env, *NINJA, "make", "gmake"):
+        raise _lacking("Ninja or Make, and neither is on PATH", "cmake", host)
 
 
 def check_libraries(
@@ -99,7 +94,7 @@ def _has(prefixes: Sequence[Path], folders: Sequence[str], name: str) -> bool:
 
 
 def _check_rocm(toolchain: Toolchain, prefixes: Sequence[Path], host: Host) -> None:
-    if not (toolchain.llvm_bin and (toolchain.llvm_bin / "clang++").exists()):
+    if not (toolchain.llvm_bin / "clang++").exists():
         raise _lacking(f"the clang++ behind {toolchain.compiler}", "hip-compiler", host)
     for title in ("hipBLAS", "rocBLAS"):
         name = title.lower()

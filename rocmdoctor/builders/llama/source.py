@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
 from rocmdoctor.binaries.scan import scan
@@ -21,38 +22,41 @@ from rocmdoctor.text import listing, shell_line
 _CONFIGURE_SECONDS = 600
 
 
+@dataclass(frozen=True)
 class SourceBuild:
-    """Making one checks its prerequisites."""
+    job: Job
+    tree: Tree
+    configure_only: bool
 
-    def __init__(self, job: Job, tree: Tree, configure_only: bool) -> None:
-        self._job, self._tree, self._configure_only = job, tree, configure_only
-        host, backend = job.machine.host, job.selection.backend
-        self._cmake = prerequisites.find_cmake(tree, backend, host, job.environ)
-        self._generator = prerequisites.find_generator(host, job.environ)
-        job.cmake_arguments(tree, {})
-        job.progress.note(ignored_options(tree, job.defines))
+    def check(self) -> None:
+        """Fail now for what the build would lack."""
+        job = self.job
+        job.progress.note(ignored_options(self.tree, job.defines))
+        prerequisites.check_cmake(self.tree, job.selection.backend, job.machine.host, job.environ)
+        job.check_libraries(self.tree)
 
     def commands(self) -> list[str]:
         """To paste. They build from the tree itself, into a folder under the current one."""
-        build = Path(f"build-{self._job.selection.backend}").absolute()
-        argvs = [self._configure_command(self._tree.folder, build), self._build_command(build)]
-        return [shell_line(argv, self._job.variables) for argv in argvs]
+        build = Path(f"build-{self.job.selection.backend}").absolute()
+        argvs = [self._configure_command(self.tree.folder, build), self._build_command(build)]
+        return [shell_line(argv, self.job.variables) for argv in argvs]
 
     def run(self) -> Path:
         """Returns the stored bin folder, or with `configure_only` CMake's folder."""
-        job = self._job
+        job = self.job
         source, build = job.work / "source", job.work / "build"
         with job.working():
-            mirror(self._tree.folder, source)
+            mirror(self.tree.folder, source)
             # A library left by an earlier state of the tree must not pass for this one's.
             shutil.rmtree(build / "bin", ignore_errors=True)
             self._configure(source, build)
-            if self._configure_only:
+            if self.configure_only:
                 return build
             _remove_empty_objects(build)
             job.run("Compiling llama.cpp", self._build_command(build), advice=job.advice)
             self._confirm(build / "bin")
-            return publish(build / "bin", job.record(build / "bin"), job.log)
+            licences = source.glob("LICENSE*")  # A package of the programs must carry them.
+            return publish(build / "bin", job.record(build / "bin"), [job.log, *licences])
 
     def _configure_command(self, source: Path, build: Path) -> list[str]:
         own = {
@@ -65,24 +69,25 @@ class SourceBuild:
         }
         # The server's web page would be downloaded during the build.
         off = ["LLAMA_BUILD_TESTS", "LLAMA_USE_PREBUILT_UI", "LLAMA_USE_PREBUILT_WEBUI"]
-        if self._tree.declared("LLAMA_BUILD_TOOLS"):  # Before that, the programs were examples.
+        if self.tree.declared("LLAMA_BUILD_TOOLS"):  # Before that, the programs were examples.
             off.append("LLAMA_BUILD_EXAMPLES")
-        if not prerequisites.has_curl(self._job.environ):
+        if not prerequisites.has_curl(self.job.environ):
             off.append("LLAMA_CURL")
-        own |= dict.fromkeys(self._tree.declared(*off), "OFF")
-        arguments = self._job.cmake_arguments(self._tree, own)
-        return [self._cmake, "-S", str(source), "-B", str(build), "-G", self._generator, *arguments]
+        own |= dict.fromkeys(self.tree.declared(*off), "OFF")
+        arguments = self.job.cmake_arguments(self.tree, own)
+        generator = "Ninja" if self.job.has_ninja else "Unix Makefiles"
+        return ["cmake", "-S", str(source), "-B", str(build), "-G", generator, *arguments]
 
     def _build_command(self, build: Path) -> list[str]:
-        return [self._cmake, "--build", str(build), "--parallel", str(self._job.jobs)]
+        return ["cmake", "--build", str(build), "--parallel", str(self.job.jobs)]
 
     def _configure(self, source: Path, build: Path) -> None:
-        job = self._job
+        job = self.job
         # A failed or killed run may have cached a wrong answer. The objects are kept all the same.
         (build / "CMakeCache.txt").unlink(missing_ok=True)
         argv = self._configure_command(source, build)
         done = job.run("Configuring llama.cpp", argv, timeout=_CONFIGURE_SECONDS, advice=job.advice)
-        job.progress.note(unused_options(self._tree, job.defines, done.output))
+        job.progress.note(unused_options(self.tree, job.defines, done.output))
         if job.selection.backend == "hip":
             self._confirm_flags(build / "compile_commands.json")
 
@@ -91,16 +96,16 @@ class SourceBuild:
         entries = json.loads(compile_commands.read_bytes()) if compile_commands.exists() else []
         text = " ".join(entry["command"] for entry in entries)
         given = re.findall(r"--offload-arch=([\w:+-]+)", text)
-        lacking = [target for target in self._job.selection.targets if target not in given]
+        lacking = [target for target in self.job.selection.targets if target not in given]
         if given and lacking:
             raise DoctorError(
                 f"This tree would build for {listing(given)}, not for {listing(lacking)}.",
                 id="binary-missing-arch",
-                fix=self._job.readback_fix,
+                fix=self.job.readback_fix,
             )
 
     def _confirm(self, folder: Path) -> None:
-        job = self._job
+        job = self.job
         if not any(path.is_file() and os.access(path, os.X_OK) for path in folder.glob("*")):
             message = "The build ended without error, but made no program."
             raise DoctorError(message, id="build-failed", fix=steps(f"The log is {job.log}"))

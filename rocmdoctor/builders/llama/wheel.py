@@ -9,6 +9,7 @@ import sys
 import tarfile
 import zipfile
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from rocmdoctor.binaries.scan import scan
@@ -43,13 +44,18 @@ def pip_origin(spec: str) -> str:
     return str(Path(spec).resolve(strict=True)) if is_path else spec
 
 
+@dataclass(frozen=True)
 class WheelBuild:
-    """Making one checks those prerequisites that every release has."""
+    job: Job
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
-        self._is_local = Path(job.origin).is_absolute()
-        job.cmake_arguments(_ANY_TREE, {})
+    @property
+    def _is_local(self) -> bool:
+        return Path(self.job.origin).is_absolute()
+
+    def check(self) -> None:
+        """Fail now for what any release would lack. pip fetches a CMake where there is none."""
+        job = self.job
+        job.check_libraries(_ANY_TREE)
         if job.environ.get("CMAKE_ARGS"):
             message = "CMAKE_ARGS has no effect: rocmdoctor sets it."
             fix = "Pass what you need of it as -D NAME=VALUE."
@@ -57,24 +63,25 @@ class WheelBuild:
 
     def commands(self) -> list[str]:
         """To paste. A release that is not at hand gets every name of the switch."""
-        origin = Path(self._job.origin)
+        origin = Path(self.job.origin)
         if self._is_local and origin.is_dir():
             variables = self._variables(read_tree(origin))
         else:
-            names = SWITCHES.get(self._job.selection.backend, ())
+            names = SWITCHES.get(self.job.selection.backend, ())
             # The CUBLAS names are a fatal error to all but the oldest releases.
             variables = self._variables(_ANY_TREE, [n for n in names if "CUBLAS" not in n])
-        argv = self._wheel_command([sys.executable, "-m", "pip"], self._job.origin, Path("."))
-        return [shell_line(argv, {**self._job.variables, **variables})]
+        argv = self._wheel_command([sys.executable, "-m", "pip"], self.job.origin, Path("."))
+        return [shell_line(argv, {**self.job.variables, **variables})]
 
     def run(self) -> Path:
         """Returns the stored wheel."""
-        job = self._job
+        job = self.job
         source, out = job.work / "source", job.work / "wheel"
         with job.working():
             pip = self._pip()
             tree = self._fetch(pip, source)
             variables = self._variables(tree)
+            job.check_libraries(tree)
             job.progress.note(ignored_options(tree, job.defines))
             # A lasting build folder lets an interrupted build resume.
             variables["SKBUILD_BUILD_DIR"] = str(job.work / "build")
@@ -84,20 +91,20 @@ class WheelBuild:
             if not (wheel := next(out.glob("*.whl"), None)):
                 raise DoctorError("pip reported success but made no wheel.", id="build-failed")
             self._confirm(wheel)
-            return publish(wheel, job.record(wheel), job.log)
+            return publish(wheel, job.record(wheel), [job.log])
 
     def _pip(self) -> list[str]:
         if importlib.util.find_spec("pip"):
             return [sys.executable, "-m", "pip"]
         # pipx and uv install rocmdoctor without one.
-        venv = self._job.work / "venv"
+        venv = self.job.work / "venv"
         argv = [sys.executable, "-m", "venv", "--clear", str(venv)]
         advice = "Install Python's venv module (python3-venv on Debian and Ubuntu)."
-        self._job.run("Setting pip up", argv, timeout=_VENV_SECONDS, advice=advice)
+        self.job.run("Setting pip up", argv, timeout=_VENV_SECONDS, advice=advice)
         return [str(venv / "bin/python"), "-m", "pip"]
 
     def _from_source_only(self) -> list[str]:
-        name = re.match(r"[A-Za-z0-9][\w.-]*(?![\w.+-]*:)", self._job.origin)
+        name = re.match(r"[A-Za-z0-9][\w.-]*(?![\w.+-]*:)", self.job.origin)
         # Not ":all:", which would build pip's build tools from source too.
         return ["--no-deps", "--no-binary", name[0] if name else _PACKAGE]
 
@@ -107,14 +114,14 @@ class WheelBuild:
         return [*pip, "wheel", *flags, "--wheel-dir", str(out), source]
 
     def _variables(self, tree: Tree, switches: Sequence[str] = ()) -> dict[str, str]:
-        arguments = self._job.cmake_arguments(tree, dict.fromkeys(switches, "ON"))
+        arguments = self.job.cmake_arguments(tree, dict.fromkeys(switches, "ON"))
         return {
             "CMAKE_ARGS": shlex.join(arguments),
-            "CMAKE_BUILD_PARALLEL_LEVEL": str(self._job.jobs),
+            "CMAKE_BUILD_PARALLEL_LEVEL": str(self.job.jobs),
         }
 
     def _fetch(self, pip: list[str], source: Path) -> Tree:
-        job, origin = self._job, Path(self._job.origin)
+        job, origin = self.job, Path(self.job.origin)
         scratch = emptied(job.work / "download")
         try:
             if not self._is_local:
@@ -130,7 +137,7 @@ class WheelBuild:
         return read_tree(source)
 
     def _confirm(self, wheel: Path) -> None:
-        job = self._job
+        job = self.job
         confirm_targets(scan([wheel]), job.selection, job.readback_fix)
         if job.selection.backend == "vulkan":
             with zipfile.ZipFile(wheel) as archive:

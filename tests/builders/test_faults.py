@@ -1,0 +1,110 @@
+"""Whatever happens to a build, the last good one survives and the next one works."""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from rocmdoctor.builders import records
+from rocmdoctor.builders.store import builds_folder, newest_program, stored_builds
+from tests.builders.toys import is_gone, start_doctor, wait_until, write_tool, write_tree
+from tests.support import doctor, execute
+
+QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+
+
+def answer():
+    return execute([newest_program("llama-completion")]).stdout.strip()
+
+
+def test_killed_at_each_step(cmake, tmp_path):
+    # The compiler stalls when its arguments hold the text in the file `stall`.
+    script = f"""
+cd {tmp_path}; echo "$*" >> calls
+case "$*" in *"$(cat stall)"*) touch stalled; exec sleep 600 ;; esac
+cd - > /dev/null; exec c++ "$@"
+"""
+    write_tool(tmp_path, "compiler", script)
+    env = {"CXX": str(tmp_path / "compiler")}
+    tree = write_tree(tmp_path / "tree")
+    arguments = ("build", "--source", tree, "--backend", "cpu", "--no-smoke", "--jobs", 1)
+
+    def kill_at(text, number=signal.SIGKILL):
+        (tmp_path / "stall").write_text(text)
+        process = start_doctor(*arguments, env=env, **QUIET)
+        wait_until((tmp_path / "stalled").exists)
+        children = process.children(recursive=True)
+        process.send_signal(number)
+        process.wait()
+        wait_until(lambda: all(map(is_gone, children)), seconds=20)
+        (tmp_path / "stalled").unlink()
+        (tmp_path / "stall").write_text("never")
+
+    for step in ("--version", "llama_kernels.cpp", "CMakeCXXCompilerABI"):
+        kill_at(step)
+        assert stored_builds() == []
+    assert doctor(*arguments, env=env).returncode == 0
+
+    write_tree(tree, answer=43)
+    (tmp_path / "calls").write_text("")
+    kill_at("source/ggml/ggml.cpp", signal.SIGTERM)
+    kill_at("-o bin/llama-completion")
+    assert answer() == "42"
+    assert doctor(*arguments, env=env).returncode == 0
+    assert answer() == "43"
+    calls = (tmp_path / "calls").read_text()
+    assert (calls.count("source/ggml/ggml.cpp"), calls.count("source/main.cpp")) == (2, 0)
+
+
+def test_stopped_while_storing(tmp_path, monkeypatch):
+    def publish(text):
+        write_tool(tmp_path / "bin", "llama-completion", f"echo {text}")
+        record = records.Record("cpu", (), "tree", "c++", {}, "bin")
+        records.publish(tmp_path / "bin", record, [])
+
+    def die(*_):
+        raise KeyboardInterrupt
+
+    publish("old")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "rename", die)
+        publish("new")
+    (builds_folder() / ".partial/bin").mkdir(parents=True)  # As SIGKILL would have left it.
+    (builds_folder() / ".partial/build.json").touch()
+    assert answer() == "old"
+    publish("new")
+    publish("old")
+    assert (answer(), len(stored_builds())) == ("old", 2)
+
+
+def test_two_at_once(cmake, warm_kernels, tmp_path):
+    arguments = ("build", "--source", write_tree(tmp_path), "--backend", "cpu", "--no-smoke")
+    both = [start_doctor(*arguments, **QUIET) for _ in range(2)]
+    assert [process.wait() for process in both] == [0, 0]
+    assert (answer(), len(stored_builds())) == ("42", 1)
+
+
+@pytest.mark.parametrize(
+    ("variable", "size"),
+    [("XDG_CACHE_HOME", "300k"), ("XDG_DATA_HOME", "8k")],
+)
+def test_a_full_disk(lab, warm_kernels, tmp_path, variable, size):
+    arguments = ("build", "--source", write_tree(tmp_path / "tree"), "--backend", "cpu")
+    (small := tmp_path / "small").mkdir()
+    mount = f"mount -t tmpfs -o size={size} none {small}"
+    result = lab.doctor("", *arguments, "--no-smoke", "--json", env={variable: small}, before=mount)
+    assert (result.returncode, result.ids) == (1, ["disk-full"])
+
+
+def test_a_read_only_home(lab, tmp_path):
+    env = {"HOME": tmp_path, "XDG_CACHE_HOME": "", "XDG_DATA_HOME": ""}
+    read_only = f"mount --bind -o ro {tmp_path} {tmp_path}"
+    arguments = ("build", "--target", "cpu", "--json")
+    refused = lab.doctor("", *arguments, env=env, before=read_only)
+    assert refused.returncode == 1
+    assert "XDG_CACHE_HOME" in refused.json["findings"][0]["fix"]
+    assert lab.doctor("", *arguments, "--no-smoke", env=env).returncode == 0
+    assert lab.doctor("", *arguments, env=env, before=read_only).json["smoke"]["status"] == "passed"
+    assert os.listdir(tmp_path) == [".cache"]

@@ -1,0 +1,69 @@
+"""Failures that no real device here can give, from a library that stands in for a runtime."""
+
+import json
+import os
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rocmdoctor.builders.selection import Selection
+from rocmdoctor.builders.smoke import child
+from rocmdoctor.builders.smoke.causes import Subject, findings_of
+from rocmdoctor.facts.machine import Gpu
+from tests.support import execute
+
+LIBRARY = """
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+const char *lk_error_text(int error) { return "the runtime's words"; }
+int lk_device_count(int *count) { printf("half a line"); fflush(stdout); *count = 1; return 0; }
+int lk_use_device() { return 0; }
+int lk_alloc() { return 0; }
+int lk_upload() { return 0; }
+int lk_dequantize() { %s; }
+"""
+
+
+def causes(library, *, has_code=True):
+    run = child.run_child(library, 0, os.environ, rocblas=None, speed=False)
+    selection = Selection("hip", ("gfx1030",))
+    subject = Subject("GPU 0", Gpu("amd", "gfx1031"), "gfx1030", has_code, selection, None)
+    return [stage.status for stage in run.stages], findings_of(run, subject)
+
+
+@pytest.mark.parametrize(
+    ("launch", "has_code", "id"),
+    [
+        ("return 98", False, "binary-missing-arch"),
+        ("return 209", False, "binary-missing-arch"),
+        ("abort()", False, "binary-missing-arch"),
+        ("abort()", True, "gpu-crash"),
+        ("exit(0)", True, "gpu-crash"),
+        ("return 700", True, "gpu-crash"),
+        ("return 2", True, "out-of-memory"),
+        ("return 222", True, "driver-too-old"),
+        ("pause()", True, "gpu-hang"),
+    ],
+)
+def test_each_failure_has_its_finding(cc, tmp_path, monkeypatch, launch, has_code, id):
+    if id == "gpu-hang":
+        monkeypatch.setattr(child, "SECONDS", 6)
+    library = tmp_path / "library.so"
+    execute([cc, "-shared", "-fPIC", "-x", "c", "-", "-o", library], input=LIBRARY % launch)
+    statuses, [finding] = causes(library, has_code=has_code)
+    assert statuses == ["passed", "passed", "failed", "not-run"]
+    assert (finding.id, finding.severity, bool(finding.fix)) == (id, "error", True)
+
+
+def test_a_library_that_cannot_load(tmp_path):
+    statuses, [finding] = causes(tmp_path / "absent.so")
+    assert (statuses[0], finding.id) == ("failed", "library-not-found")
+
+
+@given(st.text(), st.integers(0, 30))
+def test_reports_survive_other_output(noise, cut):
+    report = {"stage": "launch", "problem": ""}
+    line = json.dumps(report)
+    assert child.read_reports(f"{noise}\n{line}\n{line[:cut]}")["launch"] == report
