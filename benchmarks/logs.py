@@ -43,7 +43,7 @@ def ollama(n: int) -> str:
     return (
         f'{stamp} source=routes.go:1 msg="server config" env="map[HIP_VISIBLE_DEVICES: '
         'HSA_OVERRIDE_GFX_VERSION: OLLAMA_HOST:http://127.0.0.1:11434 ROCR_VISIBLE_DEVICES:]"\n'
-        f'{stamp} source=server.go:1 msg="starting runner" model=sha256-{RANDOM.getrandbits(256):x}\n'
+        f'{stamp} source=server.go:1 msg="runner" model=sha256-{RANDOM.getrandbits(256):x}\n'
         "ggml_cuda_init: found 1 ROCm devices:\n"
         "load_backend: loaded ROCm backend from /usr/lib/ollama/libggml-hip.so\n"
         "load_tensors: offloaded 33/33 layers to GPU\n"

@@ -1,12 +1,13 @@
 """Signs that no one line shows: they come from weighing what the log tells."""
 
+import re
 from collections.abc import Callable, Iterator
 
 from rocmdoctor.checks.logs.scan import Hit, Signs
 from rocmdoctor.checks.logs.scene import USUAL_TARGETS, Scene, SeenGpu, values_of
 from rocmdoctor.checks.logs.variables import selections
 from rocmdoctor.runtime.overrides import OVERRIDE, soundness
-from rocmdoctor.targets import chips
+from rocmdoctor.targets import chips, override_value
 from rocmdoctor.text import GIB, MIB
 from rocmdoctor.versions import parse_version
 
@@ -43,7 +44,9 @@ def _override_ruled_out(scene: Scene, signs: Signs) -> Iterator[Hit]:
 
 def _override_malformed(scene: Scene, _signs: Signs) -> Iterator[Hit]:
     if OVERRIDE in scene.settings and not scene.override:
-        yield scene.settings[OVERRIDE]
+        hit, word = scene.settings[OVERRIDE], re.sub(r"[\W_]|gfx", "", scene.env[OVERRIDE].lower())
+        meant = next((name for name in (f"gfx{word}", f"gfx{word}0") if name in chips()), None)
+        yield _with(hit, meant=override_value(meant)) if meant else hit
 
 
 def _override_unknown(scene: Scene, _signs: Signs) -> Iterator[Hit]:
@@ -86,7 +89,9 @@ def _filter_set(scene: Scene, _signs: Signs) -> Iterator[Hit]:
 def _igpu_in_the_way(scene: Scene, signs: Signs) -> Iterator[Hit]:
     igpus = [gpu for gpu in scene.visible if gpu.integrated]
     discrete = [gpu for gpu in scene.gpus if not gpu.integrated]
-    if not igpus or not (discrete or (len(igpus) == 1 and igpus[0].real == _DESKTOP_IGPU)):
+    if not igpus or not (discrete or igpus[0].real == _DESKTOP_IGPU or "several-gpus" in signs):
+        return
+    if len(igpus) > 1 and not discrete:  # Several MI300A.
         return
     if scene.lacking and not any(scene.lacking == gpu.claimed for gpu in igpus):
         return
@@ -103,7 +108,8 @@ def _igpu_in_the_way(scene: Scene, signs: Signs) -> Iterator[Hit]:
 
 def _failed_device(scene: Scene, signs: Signs) -> SeenGpu | None:
     indexes = values_of(signs.get("failed-device", []), "index")
-    return dict(enumerate(scene.visible)).get(int(indexes[-1])) if indexes else None
+    numbered = {gpu.hit.values.get("index", str(at)): gpu for at, gpu in enumerate(scene.visible)}
+    return numbered.get(indexes[-1]) if indexes and scene.in_order else None
 
 
 def _igpu_failed(scene: Scene, signs: Signs) -> Iterator[Hit]:

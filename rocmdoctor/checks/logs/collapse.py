@@ -7,10 +7,10 @@ from rocmdoctor.checks.logs.lines import REACH, bare
 
 _RUN = re.compile(r"(\S.{0,19}?)\1{7,}")
 _SHORTEST = 16
-_MARKS = "#!@?/"  # Banners and progress bars are made of these too.
+_MARKS = "#!?/"  # Banners and progress bars are made of these too.
 # Rules, padding, masks, and tables of numbers or names repeat without being output.
 _TOKEN = re.compile(
-    rf"[{_MARKS}\u2585]|[1-9]|.*[<\[].*[a-zA-Z].*|.*[a-zA-Z].*[<\[].*|\D*[^\W\d_]\D*"
+    rf"[{_MARKS}@\u2585]|[1-9]|.*[<\[].*[a-zA-Z].*|.*[a-zA-Z].*[<\[].*|\D*[^\W\d_]\D*"
 )
 _FILLER = re.compile(r"[fF,]+|[xX]+|[A-Z/]{2,} +|.*(?:true|false|null|None).*")
 _NOT_OUTPUT = re.compile(

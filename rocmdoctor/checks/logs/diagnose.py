@@ -22,7 +22,14 @@ if TYPE_CHECKING:
 _QUOTED = 5  # Lines of evidence for one finding.
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 # Signs that this machine's own findings explain better than any log can.
-_ABOUT_THE_MACHINE = ("gpu-failure", "crash", "no-device", "library-missing", "no-gpu-backend")
+_ABOUT_THE_MACHINE = (
+    "gpu-failure",
+    "crash",
+    "no-device",
+    "library-missing",
+    "libcuda-missing",
+    "no-gpu-backend",
+)
 
 
 @dataclass(frozen=True)

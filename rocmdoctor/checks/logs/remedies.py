@@ -42,7 +42,7 @@ def planned_change(scene: Scene, remedy: str, *, allow_risky: bool) -> Change | 
     known = [set(targets) for targets in (scene.built_for, scene.blas_targets) if targets]
     targets = set.intersection(*known) if known else set(USUAL_TARGETS)
     if remedy == "hide-igpu":
-        if all(gpu.integrated for gpu in machine.gpus) or scene.listed_by == "gpu-on-bus":
+        if all(gpu.integrated for gpu in machine.gpus):
             return None
         targets -= {gpu.target for gpu in machine.gpus if gpu.integrated}
     elif remedy == "other-code":
@@ -66,6 +66,8 @@ def planned_change(scene: Scene, remedy: str, *, allow_risky: bool) -> Change | 
             )
             notes += [] if known else [f"It assumes that the program has {device.target} code."]
     change = Change(_through_filter(found.set, scene), found.unset, tuple(dict.fromkeys(notes)))
+    if HIP in found.set and not scene.in_order:
+        return None
     return change if change.set or change.unset else None
 
 

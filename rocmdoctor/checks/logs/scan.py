@@ -92,8 +92,9 @@ def _matches(
     if ignore and _compiled(ignore).search(line):
         return
     lines = [line, *filter(None, map(bare, following))]
-    text = " ".join(lines)
-    for match in itertools.islice(_compiled(pattern.expression).finditer(text), 32):
+    text = "\n".join(lines)
+    expression = pattern.expression.replace(" ", r"\s") if following else pattern.expression
+    for match in itertools.islice(_compiled(expression).finditer(text), 32):
         if match.start() < len(line):
             values = {name: value for name, value in match.groupdict().items() if value is not None}
             yield _excerpt(" ".join(_telling(lines, match)), match), values
@@ -188,7 +189,7 @@ def _longest_literal(parts: str) -> bytes:
 @functools.cache
 def _compiled(expression: str) -> re.Pattern[str]:
     try:
-        return re.compile(expression, re.IGNORECASE)
+        return re.compile(expression, re.IGNORECASE | re.DOTALL)
     except re.error as error:
         raise InputError(
             f"A signature's pattern is wrong: {error}.", evidence=[expression]

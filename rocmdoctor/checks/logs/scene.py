@@ -40,6 +40,7 @@ class Scene:
     gpus: tuple[SeenGpu, ...]  # AMD's, from the fullest list.
     visible: tuple[SeenGpu, ...]  # Those that the program could see, in its order.
     listed_by: str  # The sign that `gpus` come from.
+    in_order: bool  # Whether `gpus` are all there, in the runtime's order.
     settings: dict[str, Hit]
     windows: bool
     lacking: str | None  # The target that an error says has no code.
@@ -77,21 +78,36 @@ def read_scene(signs: Signs, machine: Machine | None) -> Scene:
             for gpu in machine.gpus_of("amd").values()
         )
     listed_by = max(lists, key=lambda sign: len(lists[sign]))
-    lacking = values_of(signs.get("gpu-failure", []), "lacking")
-    if not lists[listed_by] and lacking:
-        lists[listed_by] = (_gpu(Hit(-1, "", {"claimed": lacking[-1]}), override),)
     gpus = _with_real_target(lists[listed_by], lists.values())
     seen = _with_real_target(lists["gpu-in-program"], lists.values())
+    in_order = listed_by != "gpu-on-bus" and not _has_gaps(lists[listed_by], listed_by)
+    lacking = values_of(signs.get("gpu-failure", []), "lacking")
+    # An error can name a GPU that no list does.
+    if lacking and (not gpus or _is_unlisted_igpu(lacking[-1], gpus, override)):
+        gpus += (_gpu(Hit(-1, "", {"claimed": lacking[-1]}), override),)
+        seen, in_order = gpus, len(gpus) == 1
     return Scene(
         gpus,
         seen or _left_by_filters(gpus, _env(settings), signs),
         listed_by,
+        in_order,
         settings,
         windows,
         lacking[-1] if lacking else None,
         _targets(signs.get("built-for", [])),
         _targets(signs.get("blas-has", [])),
     )
+
+
+def _has_gaps(gpus: tuple[SeenGpu, ...], listed_by: str) -> bool:
+    indexes = [int(index) for index in values_of((gpu.hit for gpu in gpus), "index")]
+    first = indexes[0] if indexes and listed_by == "gpu-agent" else 0  # rocminfo counts CPUs.
+    return indexes != list(range(first, first + len(indexes)))
+
+
+def _is_unlisted_igpu(target: str, gpus: tuple[SeenGpu, ...], override: str | None) -> bool:
+    named = all(gpu.real and not gpu.integrated and gpu.claimed != target for gpu in gpus)
+    return named and is_integrated(target) and target != override
 
 
 def _env(settings: dict[str, Hit]) -> dict[str, str]:

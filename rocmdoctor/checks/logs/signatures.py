@@ -20,7 +20,7 @@ class Signature:
     source: str
     patterns: Sequence[str] = ()  # Regular expressions; case is ignored.
     ignore: str = ""  # A line that matches this too does not count.
-    span: int = 0  # How many following lines the patterns may run on into.
+    span: int = 0  # How many following lines a match may run on into, after its literal.
     signs: Sequence[str] = ()  # Other signs, any of which shows this one.
     when: Sequence[str] = ()  # Signs that must all be there too.
     unless: Sequence[str] = ()  # Signs that rule it out.

@@ -8,7 +8,7 @@ from rocmdoctor.runtime import filters
 from rocmdoctor.runtime.hip_rules import HipRules
 
 _MANY_GPUS = 64
-_QUOTED = r"""(?:"(?P<double>[^"]*)"|'(?P<single>[^']*)'|(?P<plain>[^\s"'\];)`]*))"""
+_QUOTED = r"""(?:"(?P<double>[^"]*)"|'(?P<single>[^']*)'|(?P<plain>[^\s"'\];)`&|\\]*))"""
 _FORMS = (
     r'[=:]"?\\(?P<escaped>"[^"\\]*)\\"',  # Quotes that Go has escaped are in the value.
     rf"""["']?\]?(?:=| = ){_QUOTED}""",  # Shells, units, PowerShell and Python.

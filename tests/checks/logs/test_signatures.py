@@ -21,7 +21,7 @@ ROWS = signatures()
 FROM_CODE = {"failed", "machine", "repeated-token", "repeated-mark"}
 # What diagnose.py, circumstances.py and collapse.py add to the patterns' own groups.
 VALUES = {"target", "real", "built_for", "blas_targets", "if_no_target"}
-VALUES |= {"value", "claimed", "reason", "igpu", "cuda", "seconds", "token"}
+VALUES |= {"value", "claimed", "reason", "igpu", "cuda", "seconds", "token", "meant"}
 
 
 @pytest.mark.parametrize("table", TABLES)
