@@ -72,7 +72,7 @@ def as_markdown(report: Report) -> str:
 
 def _described(row: Row) -> str:
     changes = {name: value or "" for name, value in row.environment.items()}
-    return f"{shell_line([row.program, *row.options], changes)} on the {row.device}"
+    return f"{shell_line([row.program, *row.options], changes)} ({row.device})"
 
 
 def _against_baseline(speed: Speed) -> tuple[str, str]:

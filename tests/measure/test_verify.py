@@ -1,3 +1,4 @@
+import os
 import shlex
 
 import psutil
@@ -7,6 +8,10 @@ from rocmdoctor.checks.model_results import wrong_results
 from rocmdoctor.checks.verdict import Verdict
 from rocmdoctor.facts.machine import Gpu, Machine
 from rocmdoctor.facts.program import HipRuntime, Program
+from rocmdoctor.gguf.reader import read_model
+from rocmdoctor.measure import perplexity, server
+from rocmdoctor.measure.build import ToolError, plan_build
+from rocmdoctor.measure.trial import Trial
 from rocmdoctor.runtime.outcomes import Device, Prediction
 from tests.gguf.shapes import write_model
 
@@ -139,3 +144,16 @@ def test_likely_causes():
     plain = causes("gfx1030", "gfx1030", "6.4.43483")
     assert "override" not in plain
     assert "reported" not in plain
+
+
+@pytest.mark.parametrize("read", [perplexity.read_by_perplexity, server.read_by_server])
+def test_a_tool_that_hangs_is_stopped(tmp_path, monkeypatch, read):
+    tool = tmp_path / "tool"
+    tool.write_text(f"#!/bin/sh\necho $$ > {tmp_path}/pid\nexec sleep 100\n")
+    tool.chmod(0o755)
+    monkeypatch.setattr(f"{read.__module__}.time_limit", lambda model: 1)
+    build = plan_build(tool, os.environ, {}, allow_risky=False)
+    with pytest.raises(ToolError) as caught:
+        read(Trial(build, tool, "", read_model(write_model(tmp_path / "m.gguf")), on_gpu=True))
+    assert [finding.id for finding in caught.value.findings] == ["gpu-hang"]
+    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
