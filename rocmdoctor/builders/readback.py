@@ -27,7 +27,9 @@ def confirm_targets(files: Sequence[CodeFile], selection: Selection, fix: str) -
 
 
 def confirm_vulkan(folder: Path, fix: str) -> None:
-    """Shaders name no target; that something links the Vulkan loader is all there is to see."""
+    """Shaders name no target. The back end is a library of its own, or links Vulkan's loader."""
+    if any(folder.rglob("libggml-vulkan.so*")):
+        return
     linked = (read_dynamic(str(path)) for path in folder.rglob("*") if path.is_file())
     if not any(n.startswith("libvulkan.") for each in linked if each for n in each.needed):
         raise _cpu_only("vulkan", fix)

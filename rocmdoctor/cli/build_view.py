@@ -1,5 +1,6 @@
 """Shows what a build made, what that proved, and what to do next."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,12 @@ from rocmdoctor.builders.smoke.child import STAGE_NAMES
 from rocmdoctor.builders.smoke.runner import Smoke
 from rocmdoctor.cli import output
 from rocmdoctor.finding import has_error
+from rocmdoctor.launch.resolve import find_program
 from rocmdoctor.text import shell_line
 
 _STYLES = {"passed": "green", "failed": "bold red", "not-run": "dim"}
 _LABEL_WIDTH = 8
+_CLONE = "git clone https://github.com/ggml-org/llama.cpp"
 
 
 def json_fields(request: Request, report: Report) -> dict[str, Any]:
@@ -33,7 +36,7 @@ def json_fields(request: Request, report: Report) -> dict[str, Any]:
             ],
         },
         "commands": report.commands,
-        "next": _next_command(request, report),
+        "next": _next_commands(request, report),
         "findings": report.findings,
     }
 
@@ -57,9 +60,10 @@ def show(request: Request, report: Report) -> None:
         if report.findings:
             output.line()
         output.paragraph(_proved(report), _label("Proved"))
-        if then := _next_command(request, report):
-            output.line(_label("Next"), (then, "bold"))
-        else:
+        commands = _next_commands(request, report)
+        for position, command in enumerate(commands):
+            output.line(_label("" if position else "Next"), (command, "bold"))
+        if not commands:
             output.paragraph("Apply the fix above, then build again.", _label("Next"))
 
 
@@ -111,22 +115,28 @@ def _proved(report: Report) -> str:
     return f"{builds}. Its code was not seen to run."
 
 
-def _next_command(request: Request, report: Report) -> str | None:
+def _next_commands(request: Request, report: Report) -> list[str]:
     if not report.artifact or has_error(report.findings):
-        return None
+        return []
     if request.pip:
         # Without the flag, pip keeps an installed build of the same version.
-        return shell_line(["pip", "install", "--force-reinstall", report.artifact])
+        return [shell_line(["pip", "install", "--force-reinstall", report.artifact])]
     if request.source and not request.configure_only:
-        return _use_programs(report.artifact, report.selection.for_others)
-    chosen = [word for path in request.snapshots for word in ("--from", str(path))]
-    if report.selection.targets and not chosen and request.target != "auto":
-        chosen = ["--target", ",".join(report.selection.targets)]
-    elif request.backend or not report.selection.targets:
-        chosen += ["--backend", report.selection.backend]
-    chosen += [f"-D{name}={value}" for name, value in request.defines.items()]
-    chosen += ["--allow-risky"] * request.allow_risky
-    return shell_line(["rocmdoctor", "build", "--source", request.source or "llama.cpp", *chosen])
+        return [_use_programs(report.artifact, report.selection.for_others)]
+    source = request.source or Path("llama.cpp")
+    build = ["rocmdoctor", "build", "--source", str(source), *_same_choice(request, report)]
+    return [_CLONE] * (not source.exists()) + [shell_line(build)]
+
+
+def _same_choice(request: Request, report: Report) -> list[str]:
+    selection = report.selection
+    words = [word for path in request.snapshots for word in ("--from", str(path))]
+    if selection.targets and not words and request.target != "auto":
+        words = ["--target", ",".join(selection.targets)]
+    elif request.backend or not selection.targets or selection.notes:
+        words += ["--backend", selection.backend]
+    words += [f"-D{name}={value}" for name, value in request.defines.items()]
+    return words + ["--allow-risky"] * request.allow_risky
 
 
 def _use_programs(folder: Path, for_others: bool) -> str:
@@ -134,4 +144,6 @@ def _use_programs(folder: Path, for_others: bool) -> str:
     program = next((folder / name for name in names if (folder / name).exists()), None)
     if not program or for_others:
         return shell_line(["rocmdoctor", "inspect", folder])
-    return shell_line(["rocmdoctor", "run", "--", program, "-m", "MODEL.gguf"])
+    # The bare name will do unless another program of that name comes first.
+    name = program.name if find_program(program.name, os.environ).samefile(program) else program
+    return shell_line(["rocmdoctor", "run", "--", name, "-m", "MODEL.gguf"])

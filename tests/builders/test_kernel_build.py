@@ -25,7 +25,7 @@ def test_without_a_gpu_the_cpu_is_built_tested_and_cached(cc, no_gpu):
     again = doctor("build")
     assert "from the cache" in again.text
     assert again.text.count("results match passed") == 2
-    assert "Next rocmdoctor build --source llama.cpp --backend cpu" in again.text
+    assert again.stdout.endswith("rocmdoctor build --source llama.cpp --backend cpu\n")
 
     Path(first.json["artifact"]).write_bytes(b"\x7fELF")
     mended = doctor("build", "--json").json
@@ -87,7 +87,9 @@ class TestInTheLab:
         assert "invalid device function" in result.json["findings"][0]["evidence"][0]
 
     def test_each_gpu_is_tested(self, lab):
-        result = lab.doctor("gfx1030 gfx1032", "build", "--json")
+        result = lab.doctor("gfx1032 gfx1032", "build", "--json")
+        assert result.ids == ["wrong-results"]
+        assert "GPU 0 (gfx1032) and GPU 1" in result.json["findings"][0]["message"]
         assert [device["gpu"] for device in result.json["smoke"]["devices"]] == [0, 1]
         assert [each["launch"] for each in stages(result)] == ["passed", "passed"]
 

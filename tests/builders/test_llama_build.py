@@ -41,6 +41,7 @@ def test_builds_are_kept_found_and_removed(cmake, tmp_path):
     first = build_for_cpu(tree, "-D", "LLAMA_CUDA_DMMV_X=64", "-DNO_SUCH=1")
     assert (first.returncode, first.ids) == (0, ["option-ignored"] * 2)
     assert contents(tree) == before
+    assert first.json["next"][0].endswith("llama-completion -m MODEL.gguf")
     assert doctor("run", "--", "main", cwd=tmp_path).stdout == "42\n"
 
     second = build_for_cpu(write_tree(tree, answer=43))
@@ -137,7 +138,7 @@ def test_pip_builds_a_named_release_and_never_takes_a_ready_wheel(cmake, tmp_pat
     env = {"PIP_NO_INDEX": 1, "PIP_FIND_LINKS": tmp_path / "index", "PIP_CONFIG_FILE": os.devnull}
     arguments = ("--pip", "llama-cpp-python==1.0", "--backend", "cpu", "--no-smoke", "--json")
     built = doctor("build", *arguments, env=env).json
-    assert built["next"] == f"pip install --force-reinstall {built['artifact']}"
+    assert built["next"] == [f"pip install --force-reinstall {built['artifact']}"]
     assert b"llama_cpp/lib/libggml.so" in Path(built["artifact"]).read_bytes()
     assert newest_program("main") is None
 

@@ -30,7 +30,7 @@ def causes(library, *, has_code=True):
     run = child.run_child(library, 0, os.environ, rocblas=None, speed=False)
     selection = Selection("hip", ("gfx1030",))
     subject = Subject("GPU 0", Gpu("amd", "gfx1031"), "gfx1030", has_code, selection, None)
-    return [stage.status for stage in run.stages], findings_of(run, subject)
+    return [stage.status for stage in run.stages], findings_of([(run, subject)])
 
 
 @pytest.mark.parametrize(

@@ -35,10 +35,6 @@ class KernelLibrary:
     cached: bool
 
 
-def kernels_folder() -> Path:
-    return cache_folder() / "kernels"
-
-
 def compile_command(toolchain: Toolchain, selection: Selection) -> list[str]:
     """Writes the library into the current folder: hipcc hands its -o to a shell unescaped."""
     flags = target_flags(toolchain.backend, selection.targets)
@@ -60,7 +56,7 @@ def build_kernels(
     argv = compile_command(toolchain, selection)
     sources = [file_digest(path) for path in sorted(SOURCES.iterdir()) if path.is_file()]
     key = digest(sources, argv, toolchain.identity, [env.get(name) for name in FLAG_VARIABLES])
-    library = kernels_folder() / f"{toolchain.backend}-{key}" / LIBRARY
+    library = cache_folder() / "kernels" / f"{toolchain.backend}-{key}" / LIBRARY
     if _is_whole(library):  # Takes no lock, so that a read-only cache still serves.
         return KernelLibrary(library, cached=True)
     with locked(library.parent, "XDG_CACHE_HOME", progress.waiting):

@@ -26,17 +26,13 @@ from rocmdoctor.text import GIB, shell_line
 
 _BYTES_PER_GPU_JOB = 2 * GIB
 _BYTES_PER_CPU_JOB = 1 * GIB
-# CMake reads these only when it first configures a folder.
+# Those that steer CMake.
 _CMAKE_VARIABLES = (
     *("CC", "CXX", "CUDAHOSTCXX", "CMAKE_PREFIX_PATH", "CMAKE_TOOLCHAIN_FILE"),
     *("CFLAGS", "CXXFLAGS", "HIPFLAGS", "CUDAFLAGS", "LDFLAGS"),
 )
 # Ninja's [12/345], or Make's [ 12%]. pip indents them.
 _COUNTER = re.compile(rb"(?m)^ *\[ *([0-9]{1,9})(?:/([0-9]{1,9})|%)\] ")
-
-
-def work_folder() -> Path:
-    return cache_folder() / "work"
 
 
 def job_count(cores: int, available_bytes: int | None, *, for_gpu: bool) -> int:
@@ -69,14 +65,14 @@ class Job:
 
     @functools.cached_property
     def work(self) -> Path:
-        """Its own folder. Whatever a second run of CMake would not undo gives another."""
+        """Its own folder. Other flags give another, so that nothing is reused for them."""
         flags = [self.environ.get(name) for name in (*_CMAKE_VARIABLES, *FLAG_VARIABLES)]
         key = digest(
             *(self.origin, self.selection.targets, self.selection.for_others, self.launcher),
             *(self.toolchain.identity, sorted(self.defines.items()), flags),
             self.has_ninja,
         )
-        return work_folder() / f"{self.selection.backend}-{key}"
+        return cache_folder() / "work" / f"{self.selection.backend}-{key}"
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:

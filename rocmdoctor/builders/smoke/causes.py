@@ -1,5 +1,6 @@
 """Gives each way in which a device can fail the smoke test its own finding and fix."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from rocmdoctor.builders.selection import Selection
@@ -37,7 +38,22 @@ class Subject:
     verdict: Verdict | None
 
 
-def findings_of(run: ChildRun, subject: Subject) -> list[Finding]:
+def findings_of(tests: Sequence[tuple[ChildRun, Subject]]) -> list[Finding]:
+    """Like devices that fail alike share their findings."""
+    groups: dict[object, list[tuple[ChildRun, Subject]]] = {}
+    for run, subject in tests:
+        ways = tuple(replace(failure, detail="") for failure in run.failures)
+        likeness = (subject.gpu and subject.gpu.target, subject.claimed, ways)
+        groups.setdefault(likeness, []).append((run, subject))
+    findings = []
+    for group in groups.values():
+        run, subject = group[0]
+        label = listing(each.label for _, each in group)
+        findings += _findings_of_one(run, replace(subject, label=label))
+    return list(dict.fromkeys(findings))
+
+
+def _findings_of_one(run: ChildRun, subject: Subject) -> list[Finding]:
     findings: dict[str, Finding] = {}
     for failure in run.failures:
         finding = _cause(failure, run, subject)
@@ -56,16 +72,16 @@ def _cause(failure: Failure, run: ChildRun, subject: Subject) -> Finding:
         return Finding(id, "error", message, said, fix)
 
     if failure.kind == "wrong":
-        message = f"{subject.label} runs the kernels, but their results are wrong."
+        message = f"The kernels run on {subject.label}, but their results are wrong."
         return error("wrong-results", message, _when_misbehaving(subject))
     if failure.kind == "hang":
-        message = f"{subject.label} hung during the smoke test."
+        message = f"The smoke test hung on {subject.label}."
         return error("gpu-hang", message, _when_misbehaving(subject))
     if failure.stage != "rocblas" and _lacks_code(failure, subject):
         return error(
             "binary-missing-arch",
-            f"{subject.label} needs code for {subject.claimed}, and this build is for "
-            f"{listing(subject.selection.targets)}.",
+            f"This build is for {listing(subject.selection.targets)}, and has no code for "
+            f"{subject.label}.",
             steps(
                 "Add --no-smoke if it is for another machine. For this one:",
                 command("rocmdoctor build --target auto"),
@@ -80,7 +96,7 @@ def _cause(failure: Failure, run: ChildRun, subject: Subject) -> Finding:
         fix = steps(hint, "If the library named is installed, add its folder to LD_LIBRARY_PATH.")
         return error("library-not-found", "The smoke test could not load a library.", fix)
     if failure.code == _NO_MEMORY and failure.stage != "rocblas":
-        message = f"{subject.label} has too little free memory for the smoke test."
+        message = f"There is too little free memory on {subject.label} for the smoke test."
         return error("out-of-memory", message, "Stop what else is using it.")
     if failure.code in _OLD_DRIVER:
         message = "The driver is missing, or older than this toolkit needs."
@@ -88,7 +104,7 @@ def _cause(failure: Failure, run: ChildRun, subject: Subject) -> Finding:
     if failure.kind == "error" and failure.stage == "device":
         fix = command("rocmdoctor check --verbose")
         return error("step-failed", "The runtime finds no GPU that it can use.", fix)
-    message = f"{subject.label} crashed during the smoke test."
+    message = f"The smoke test crashed on {subject.label}."
     return error("gpu-crash", message, _when_misbehaving(subject))
 
 

@@ -98,13 +98,14 @@ def _test_devices(
     runs = [run_child(library, 0, env, rocblas=rocblas, speed=speed)]
     count = 1 if speed and not verdict else runs[0].facts.get("count", 1)
     runs += [run_child(library, n, env, rocblas=rocblas, speed=speed) for n in range(1, count)]
-    devices, findings = [], []
+    devices, tests = [], []
     for position, run in enumerate(runs):
         index = _gpu_index(run, position, verdict)
         subject = _subject(run, index, selection, verdict)
-        findings += [f for f in findings_of(run, subject) if f not in findings]
+        tests.append((run, subject))
         speeds = run.facts.get("copy"), run.facts.get("matvec", {})
         devices.append(DeviceTest(index, subject.label, subject.claimed, run.stages, *speeds))
+    findings = findings_of(tests)
     status: Status = "failed" if has_error(findings) else "passed"
     if verdict and "count" in runs[0].facts:
         findings += _untested(verdict.machine, selection, devices)
@@ -125,7 +126,7 @@ def _subject(
     run: ChildRun, index: int | None, selection: Selection, verdict: Verdict | None
 ) -> Subject:
     gpu = verdict.machine.gpus[index] if verdict and index is not None else None
-    label = f"GPU {index} ({gpu.target})" if gpu else run.facts.get("name", "The device")
+    label = f"GPU {index} ({gpu.target})" if gpu else run.facts.get("name", "the device")
     predicted = [d for d in verdict.prediction.devices if d.gpu == index] if verdict else []
     claimed = processor(run.facts.get("target", predicted[0].target if predicted else ""))
     has_code = claimed in selection.targets or all(device.loads for device in predicted)
