@@ -75,12 +75,12 @@ lower_case() {
 apply_rocr_filter() {
     selected=$opened
     [ -n "${ROCR_VISIBLE_DEVICES+set}" ] || return 0
-    selected='' entries=${ROCR_VISIBLE_DEVICES%,},
+    selected='' entries=${ROCR_VISIBLE_DEVICES:+${ROCR_VISIBLE_DEVICES%,},}
     for _gpu in $opened; do
         [ -n "$entries" ] || break
         entry=${entries%%,*} entries=${entries#*,}
         set -- $entry
-        [ $# != 0 ] || selected='' # An empty entry fails the whole runtime.
+        [ $# != 0 ] || return 1 # An empty entry fails the whole runtime.
         [ $# = 1 ] || break
         case ${1#+} in
         [Gg][Pp][Uu]-*[!0-9A-Fa-f]*) break ;;
@@ -98,6 +98,7 @@ apply_rocr_filter() {
         has "$selected" "$gpu" && break
         selected="$selected $gpu"
     done
+    return 0
 }
 
 # shellcheck disable=SC2086
@@ -133,7 +134,6 @@ list_known() {
 
 # Sets `wanted`: what the user's filters let through, less the iGPUs beside a discrete GPU.
 find_wanted() {
-    apply_rocr_filter
     case ${HSA_OVERRIDE_GFX_VERSION-} in
     [0-9]*.[0-9]*.[0-9]*) list_known "$selected" ;;
     *) list_known '' ;;
@@ -147,13 +147,13 @@ find_wanted() {
     wanted=${wanted:-$permitted}
 }
 
-# Sets `chosen` to the wanted GPUs that work when all claim $1; with none, each as the table says.
+# Sets `chosen` to the wanted GPUs whose claim is $1: a target, `own`, or if empty any.
 choose_for() {
     chosen='' lacking='' count=0
     for gpu in $wanted; do
         read_gpu "$gpu"
-        if look_up "$chip" && case $1 in own) [ "$claim" = "$target" ] ;; *) [ "$claim" = "${1:-$claim}" ] ;; esac
-        then
+        if [ "$1" = own ]; then required=$target; else required=$1; fi
+        if look_up "$chip" && [ "$claim" = "${required:-$claim}" ]; then
             chosen="$chosen $gpu" count=$((count + 1))
         else
             has "$lacking" "$target" || lacking="$lacking $target"
@@ -176,7 +176,7 @@ choose_shared_claim() {
 }
 
 set_overrides() {
-    unset_names=HSA_OVERRIDE_GFX_VERSION overridden=''
+    unset_names=HSA_OVERRIDE_GFX_VERSION overridden='' replaced=${HSA_OVERRIDE_GFX_VERSION+yes}
     while [ "$nodes" -gt 0 ]; do
         nodes=$((nodes - 1))
         unset_names="$unset_names HSA_OVERRIDE_GFX_VERSION_$nodes"
@@ -185,6 +185,7 @@ set_overrides() {
     for gpu in $chosen; do
         read_gpu "$gpu"
         look_up "$chip"
+        [ "$override" != "${HSA_OVERRIDE_GFX_VERSION-}" ] || replaced=''
         [ -z "$xnack" ] || set_variable HSA_XNACK "$xnack"
         [ "$claim" != "$target" ] || continue
         if [ -n "$per_node_overrides" ] && [ "$opened" != " $gpu" ]; then
@@ -197,6 +198,8 @@ set_overrides() {
         [ "$soundness" = safe ] ||
             say "override-unproven: $target runs as $claim, which is rated $soundness, not safe."
     done
+    [ -z "$replaced" ] ||
+        say "override-wrong: your HSA_OVERRIDE_GFX_VERSION does not suit this bundle, and is ignored."
 }
 
 narrow_to_chosen() {
@@ -236,6 +239,8 @@ choose_amd() {
             say "not-checked: WSL does not show which GPU it has; this bundle serves $made_for."
         return 0
     fi
+    apply_rocr_filter ||
+        refuse bad-input "ROCR_VISIBLE_DEVICES has an empty entry." "Remove that entry." || return
     find_wanted
     if [ -n "$opened" ] && [ -z "$wanted" ]; then
         say "devices-hidden: your *_VISIBLE_DEVICES setting hides every AMD GPU."

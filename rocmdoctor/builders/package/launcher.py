@@ -1,5 +1,6 @@
 """Writes bin/NAME: the planner's tables as shell, then the code that reads them."""
 
+import os
 import shlex
 from collections.abc import Iterator, Sequence
 from importlib import resources
@@ -17,8 +18,9 @@ from rocmdoctor.versions import Version, version_text
 def launcher_script(program: Program, table: Sequence[Row], glibc: Version) -> bytes:
     rules = HipRules.of(program.hip)
     refused = refused_nvidia_gpus(program) if "nvidia" in program.vendors else []
+    name = os.path.basename(program.path)
     facts = {
-        "name": printable(program.name),
+        "name": printable(name),
         "vendors": " ".join(program.vendors),
         "has_other_backend": _flag(bool(program.other_backends)),
         "glibc": version_text(glibc[:2]),
@@ -34,19 +36,19 @@ def launcher_script(program: Program, table: Sequence[Row], glibc: Version) -> b
         "#!/bin/sh",
         "# Written by rocmdoctor package. It needs nothing but the shell.",
         "",
-        f"rocmdoctor_program={shlex.quote(f'{layout.PROGRAMS}/{program.name}')}",
+        f"rocmdoctor_program={shlex.quote(f'{layout.PROGRAMS}/{name}')}",
         f"rocmdoctor_libraries={shlex.quote(layout.LIBRARY_PATH)}",
         f"rocmdoctor_tensile={shlex.quote(rocblas_place(program) or '')}",
         f"unset {' '.join(layout.OUTSIDE_VARIABLES)}",
         "",
         "bundle_facts() {",
-        *(f"    {name}={shlex.quote(value)}" for name, value in facts.items()),
+        *(f"    {key}={shlex.quote(value)}" for key, value in facts.items()),
         "}",
         "",
         "# For TARGET:SRAMECC: the target to claim, its override, how sound that is, HSA_XNACK.",
         "look_up() {",
         "    case $1 in",
-        *map(_case, table),
+        *_cases(table),
         "    *) return 1 ;;",
         "    esac",
         "}",
@@ -71,12 +73,16 @@ def _integrated() -> Iterator[str]:
             yield from (f"{chip.name}/{device_id}" for device_id in ids)
 
 
-def _case(row: Row) -> str:
-    values = {
-        "claim": row.claim,
-        "override": override_value(row.claim),
-        "soundness": row.soundness,
-        "xnack": row.xnack,
-    }
-    assignments = " ".join(f"{name}={shlex.quote(value)}" for name, value in values.items())
-    return f"    {shlex.quote(f'{row.target}:{row.sramecc:d}')}) {assignments} ;;"
+def _cases(table: Sequence[Row]) -> Iterator[str]:
+    keys_by_answer: dict[str, list[str]] = {}
+    for row in table:
+        values = {
+            "claim": row.claim,
+            "override": override_value(row.claim),
+            "soundness": row.soundness,
+            "xnack": row.xnack,
+        }
+        answer = " ".join(f"{name}={shlex.quote(value)}" for name, value in values.items())
+        keys_by_answer.setdefault(answer, []).append(shlex.quote(f"{row.target}:{row.sramecc:d}"))
+    for answer, keys in keys_by_answer.items():
+        yield f"    {' | '.join(keys)})\n        {answer} ;;"

@@ -48,6 +48,10 @@ class Closure:
     from_driver: tuple[str, ...]  # The libraries that the machine must have, glibc's aside.
     interpreter: str | None
 
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.program.path)
+
 
 def read_closure(path: str, env: Mapping[str, str]) -> Closure:
     env = {name: value for name, value in env.items() if name not in _NOT_THE_PROGRAMS}
@@ -89,10 +93,15 @@ def _closure(program: Program, env: Mapping[str, str]) -> Closure:
         for name in _names_opened_by(caller) if caller else ():
             process.dlopen(name, caller or process.main)
     needed = {name for file in process.loaded for name in file.dynamic.needed}
-    members = [Member(f"{layout.PROGRAMS}/{program.name}", program.path, is_elf=True)]
+    # A library can be needed under more names than the one by which it was found.
+    aliases = needed - {os.path.basename(file.path) for file in process.loaded}
+    members = [
+        Member(f"{layout.PROGRAMS}/{os.path.basename(program.path)}", program.path, is_elf=True)
+    ]
     for file in process.loaded[1:]:
         if not _GLIBC.match(file.name) and not _DRIVER.match(file.name):
-            members += _places(file, needed, is_backend=file.path in backends)
+            names = aliases | needed & {os.path.basename(file.path)}
+            members += _places(file, names, is_backend=file.path in backends)
     from_driver = (file.name for file in process.loaded[1:] if _DRIVER.match(file.name))
     return Closure(program, tuple(members), tuple(from_driver), process.main.dynamic.interpreter)
 

@@ -51,7 +51,7 @@ def manifest_json(
 def _program(packed: Packed) -> dict[str, object]:
     program = packed.closure.program
     return {
-        "name": program.name,
+        "name": packed.closure.name,
         "hip": program.hip.version if program.hip else None,
         "cuda": program.cuda_version,
         "driver_libraries": packed.closure.from_driver,

@@ -22,7 +22,7 @@ def about_machines(
     """Raises where the bundle would be of no use on a machine that it is for."""
     if not program.vendors and not any(library.vendor for library in program.missing):
         return
-    if program.vendors == ("amd",) and not any(machine.gpus for _, machine in machines):
+    if "amd" in program.vendors and not any(machine.gpus for _, machine in machines):
         raise DoctorError(
             f"There is no GPU on {listing((label for label, _ in machines), 'or')}, so nothing "
             f"says which of {program.name}'s targets to keep.",

@@ -36,7 +36,7 @@ class Report:
     programs: tuple[str, ...]
     targets: tuple[str, ...]
     glibc: str | None
-    original_bytes: int  # Of the files that were packed, before thinning.
+    apparent_bytes: int  # With the holes counted.
     unpacked_bytes: int  # On disk, where holes take no room.
     archive_bytes: int
 
@@ -66,7 +66,7 @@ def package(
     sources = [member.source for member in contents.members if not member.is_link]
     if os.path.realpath(output) in map(os.path.realpath, sources):
         raise InputError(f"{output} is one of the files to pack.", fix="Choose another name.")
-    names = tuple(packed.closure.program.name for packed in contents.programs)
+    names = tuple(packed.closure.name for packed in contents.programs)
     # Not the archive's name: the same input gives the same bytes, wherever they are written.
     folder = re.sub(r"[^\w.+-]|^[.-]", "_", names[0][:64], flags=re.ASCII) + "-bundle"
     progress.step(f"Packing {listing(names)} for {listing(contents.targets or ['the CPU'])}")
@@ -83,7 +83,7 @@ def package(
         names,
         contents.targets,
         glibc,
-        original_bytes=sum(file.bytes for file in bundle.files),
+        apparent_bytes=sum(file.bytes for file in bundle.files),
         unpacked_bytes=sum(file.stored_bytes for file in bundle.files),
         archive_bytes=output.stat().st_size,
     )
@@ -140,9 +140,8 @@ def _write(bundle: archive.Archive, contents: _Contents, progress: Progress) -> 
     origins = find_origins([member.source for member in contents.members if member.is_elf])
     progress.note(notes.about_licences(contents.members, origins))
     for packed in contents.programs:
-        program = packed.closure.program
-        script = launcher_script(program, packed.table, glibc)
-        bundle.add_bytes(f"{layout.LAUNCHERS}/{program.name}", script, executable=True)
+        script = launcher_script(packed.closure.program, packed.table, glibc)
+        bundle.add_bytes(f"{layout.LAUNCHERS}/{packed.closure.name}", script, executable=True)
     members = [*contents.members, *_licence_members(origins.values())]
     sizes = [0 if member.is_link else os.path.getsize(member.source) for member in members]
     done, total = 0, sum(sizes)
@@ -150,7 +149,7 @@ def _write(bundle: archive.Archive, contents: _Contents, progress: Progress) -> 
         progress.advance(done >> 20, (total >> 20) + 1)
         _add(bundle, member, contents.selection, progress)
         done += size
-    first_name = contents.programs[0].closure.program.name
+    first_name = contents.programs[0].closure.name
     bundle.add_bytes(layout.CONTAINERFILE, containerfile(first_name, glibc))
     manifest = manifest_json(contents.programs, contents.targets, glibc, origins, bundle.files)
     bundle.add_bytes(layout.MANIFEST, manifest)

@@ -1,0 +1,188 @@
+"""The launcher on simulated machines, with nothing on PATH."""
+
+import json
+import shutil
+
+import pytest
+
+from rocmdoctor.builders.package.coverage import amd_table
+from rocmdoctor.builders.package.launcher import launcher_script
+from rocmdoctor.facts.program import Program
+from tests.builders.package.bundling import selection
+from tests.machines import code_file, llama
+from tests.support import execute
+
+OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
+ROCR, HIP, CUDA = (f"{name}_VISIBLE_DEVICES" for name in ("ROCR", "HIP", "CUDA"))
+BUILT_FOR = "gfx1030 gfx1100 gfx906"
+SHOW_CHANGES = f"""#!/bin/sh
+echo ${{{OVERRIDE}-}} ${{{OVERRIDE}_1+1=}}${{{OVERRIDE}_1-}} ${{HSA_XNACK+xnack=}}${{HSA_XNACK-}} \\
+    ${{{HIP}+hip=}}${{{HIP}-}} ${{{CUDA}+cuda=}}${{{CUDA}-}} started
+"""
+
+
+def install(folder, program, claims="", made_for="", executable=None, glibc=()):
+    table = amd_table(program, selection(claims), made_for.split(), allow_risky=False)
+    launcher, behind = (folder / place / program.name for place in ("bin", "libexec"))
+    for path, content in (
+        (launcher, launcher_script(program, list(table), glibc)),
+        (behind, executable.read_bytes() if executable else SHOW_CHANGES.encode()),
+    ):
+        path.parent.mkdir(parents=True)
+        path.write_bytes(content)
+        path.chmod(0o755)
+    return launcher
+
+
+@pytest.fixture
+def launcher(tmp_path):
+    return install(tmp_path, llama(), "gfx1030 gfx1100", "gfx1031 gfx1100")
+
+
+def start(lab, gpus, launcher, *arguments, env=None, **options):
+    return lab.run(gpus, launcher, *arguments, env={"PATH": "/nowhere", **(env or {})}, **options)
+
+
+STALE = [{OVERRIDE: "11.0.0"}, {OVERRIDE: ""}, {f"{OVERRIDE}_1": "9.0.6"}]
+MACHINES = {
+    "gfx1031": [{}, *STALE, {HIP: ""}, {ROCR: "1"}, {CUDA: "0"}],
+    "gfx1201": [{}, {OVERRIDE: "11.0.0"}],
+    "gfx1036": [{}],
+    "gfx906:sramecc+": [{}],
+    "gfx1036 gfx1100": [{}, *STALE, {HIP: "0"}, {ROCR: "0"}, {ROCR: "1,0", HIP: "1"}],
+    "gfx1201 gfx1036": [{}, {HIP: "1"}],
+    "gfx1100:norender gfx1103 gfx1031": [{}, {HIP: "1"}, {HIP: "0"}, {ROCR: "2"}],
+    "gfx1201 gfx1031:uuid=fedcba9876543210 gfx1100:uuid=ab12": [
+        *({}, {HIP: "2,0,1"}, {HIP: "0"}, {CUDA: "0,2"}, {HIP: "1", CUDA: "2"}, {HIP: "1, 2"}),
+        *({HIP: "01"}, {HIP: '"2"'}, {HIP: "2,2,1"}, {HIP: "GPU-fedc"}, {HIP: "1,$(exit),2"}),
+        *({ROCR: "2,2,1"}, {ROCR: " 0x2 , 01,"}, {ROCR: "0,gpu-FEDCB"}, {ROCR: "1,,2"}),
+        *({ROCR: "2,0,1", HIP: "1,2"}, {ROCR: "1,*"}, {ROCR: "+1,09"}, {ROCR: "1,-1,2"}),
+    ],
+}
+
+
+@pytest.mark.parametrize("gpus", MACHINES)
+def test_the_runtime_lists_the_gpus_that_the_planner_chose(lab, hip_probe, tmp_path, gpus):
+    program = Program("probe", code=(code_file("probe", BUILT_FOR),))
+    launcher = install(tmp_path, program, BUILT_FOR, executable=hip_probe(BUILT_FOR))
+    module, envs = "tests.builders.package.against_planner", MACHINES[gpus]
+    results = lab.run(gpus, lab.python, "-m", module, launcher, json.dumps(envs)).json
+    for env, result in zip(envs, results, strict=True):
+        assert result["devices"] == result["planned"], (env, result)
+        # The probe ends with 1 where the user's filter leaves it no GPU.
+        unplanned = 1 if "devices-hidden" in result["said"] else 125
+        assert result["status"] == (0 if result["planned"] else unplanned), (env, result)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "arguments", "printed"),
+    [
+        ("", "", "started"),
+        ("gfx1201", "--help", "started"),
+        ("gfx1201", "-m model --version", "started"),
+        ("gfx1201", "-ngl 0", "hip=-1 started"),
+        ("gfx1201", "--device none", "hip=-1 started"),
+        ("gfx1031", "--list-devices", "10.3.0 started"),
+        ("gfx1100 gfx1036", "-mg 0", "hip=0 started"),
+        ("gfx1031 gfx1100", "-ts 1,2", "1=10.3.0 started"),
+    ],
+)
+def test_what_works_is_let_through(lab, launcher, gpus, arguments, printed):
+    done = start(lab, gpus, launcher, *arguments.split())
+    assert (done.returncode, done.stdout.strip()) == (0, printed)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "before", "arguments", "reason"),
+    [
+        ("gfx1201", "", "-p --help", "binary-missing-arch: this machine has gfx1201"),
+        ("gfx1201", "", "-ngl 0 -ngl 99", "serves gfx1030"),
+        ("gfx1101", "", "", "has gfx1101"),  # Only likely, and it was not made for that.
+        ("gfx1031:norender", "", "", "device-not-passed"),
+        ("gfx1031", "rm /dev/kfd", "", "/dev/kfd is missing"),
+        ("gfx1036 gfx1100", "", "--main-gpu 1", "Set HIP_VISIBLE_DEVICES=1"),
+        ("", ": >/dev/nvidiactl", "", "this machine has NVIDIA's"),
+    ],
+)
+def test_it_declines_with_the_reason(lab, launcher, gpus, before, arguments, reason):
+    done = start(lab, gpus, launcher, *arguments.split(), before=before)
+    assert (done.returncode, done.stdout) == (125, "")
+    assert reason in done.stderr
+
+
+def test_it_declines_for_a_user_who_may_not_open_the_gpu(lab, launcher):
+    copy = f"cp -r '{launcher.parent.parent}' /run/bundle; chmod -R a+rX /run/bundle"
+    user = ("setpriv", "--reuid=1000", "--regid=1000", "--clear-groups")
+    done = lab.run("gfx1031", *user, "/run/bundle/bin/llama-cli", before=copy)
+    assert done.returncode == 125
+    assert "device-permission" in done.stderr
+
+
+def test_force_starts_it_with_the_users_variables(lab, launcher):
+    done = start(lab, "gfx1201", launcher, env={"ROCMDOCTOR_FORCE": 1, OVERRIDE: "11.0.0"})
+    assert done.stdout.strip() == "11.0.0 started"
+
+
+@pytest.mark.parametrize("shell", ["dash", "bash"])
+@pytest.mark.parametrize(
+    ("gpus", "printed"),
+    [("gfx1100 gfx1031 gfx1032", "10.3.0 hip=1,2"), ("gfx1031 gfx1100", "hip=1")],
+)
+def test_a_runtime_without_per_node_overrides_keeps_most_gpus(lab, tmp_path, shell, gpus, printed):
+    launcher = install(tmp_path, llama(hip="6.1"), "gfx1030 gfx1100")
+    assert lab.run(gpus, shell, launcher).stdout.strip() == f"{printed} started"
+
+
+def test_a_likely_override_is_applied_with_a_warning(lab, tmp_path):
+    done = start(lab, "gfx1103", install(tmp_path, llama(), "gfx1102", "gfx1103"))
+    assert done.stdout.strip() == "11.0.2 started"
+    assert "override-unproven" in done.stderr
+
+
+def test_xnack_is_set_where_the_code_needs_it(lab, tmp_path):
+    launcher = install(tmp_path, llama("gfx90a:xnack-", blas="gfx90a"), "gfx90a")
+    assert start(lab, "gfx90a", launcher, env={"HSA_XNACK": 1}).stdout.strip() == "xnack=0 started"
+
+
+def tool(folder, name, printed):
+    (folder / name).write_text(f"#!/bin/sh\nprintf '{printed}'\n")
+    (folder / name).chmod(0o755)
+
+
+@pytest.mark.parametrize(
+    ("listed", "env", "status", "printed"),
+    [
+        (r"8.6\n8.9\n", {}, 0, "started"),
+        (r"6.1\n8.6\n", {}, 0, "cuda=1 started"),
+        (r"6.1\n8.6\n", {CUDA: "0"}, 0, "cuda=0 started"),
+        (r"7.5\n", {}, 125, ""),
+        (r"7.5\n", {CUDA: ""}, 0, "cuda= started"),
+    ],
+)
+def test_nvidia_gpus_are_looked_up_too(tmp_path, listed, env, status, printed):
+    launcher = install(tmp_path, Program("p", code=(code_file("p", "sm_86"),)))
+    tool(tmp_path, "nvidia-smi", listed)
+    done = execute([launcher], env={"PATH": tmp_path, **env})
+    assert (done.returncode, done.stdout.strip()) == (status, printed)
+
+
+@pytest.mark.parametrize(("found", "status"), [("2.9", 125), ("2.38", 0), ("2.100", 0)])
+def test_it_declines_on_an_older_glibc(tmp_path, found, status):
+    launcher = install(tmp_path, Program("p"), glibc=(2, 38))
+    tool(tmp_path, "getconf", f"glibc {found}")
+    done = execute([launcher], env={"PATH": tmp_path})
+    assert done.returncode == status
+    assert ("needs glibc 2.38" in done.stderr) == bool(status)
+
+
+def test_it_is_found_by_any_path_and_through_links(tmp_path):
+    launcher = install(tmp_path / "-a b", Program("p"))
+    (tmp_path / "first").symlink_to("-a b/bin/p")
+    (tmp_path / "second").symlink_to(tmp_path / "first")
+    (tmp_path / "folder").symlink_to(launcher.parent)
+    for argv in (["./second"], ["folder/p"], [shutil.which("sh"), "--", "-a b/bin/p"]):
+        assert execute(argv, cwd=tmp_path).stdout == "started\n"
+    assert execute(["sh", "p"], cwd=launcher.parent).stdout == "started\n"
+    done = execute([tmp_path / "first"], env={"PATH": "/nowhere"})
+    assert done.returncode == 125
+    assert "Without readlink" in done.stderr
