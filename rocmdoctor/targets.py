@@ -76,10 +76,10 @@ def processor(target: str) -> str:
     return target.partition(":")[0]
 
 
-def target_order(target: str) -> list[tuple[int, str]]:
-    """A sort key that puts gfx906 before gfx1030, and sm_86 before sm_100."""
-    prefix, rest = re.split(r"(?=[0-9]|$)", target, maxsplit=1)
-    return [(0, prefix), *((len(part), part) for part in re.split(r"[:-]", rest.rstrip("f")))]
+def target_order(target: str) -> tuple[str, int, str]:
+    """A sort key that puts gfx90a before gfx1030, and sm_90a before sm_100."""
+    found = re.match(r"(gfx)([0-9a-f]+)|([a-z]+_)([0-9]+)", target)
+    return (found[1] or found[3], len(found[2] or found[4]), target) if found else (target, 0, "")
 
 
 def _lists_id(ranges: str, device_id: int) -> bool:

@@ -52,3 +52,11 @@ def llama(targets=DEBIAN_TARGETS, blas=None, hip="6.4", **fields):
             **fields,
         },
     )
+
+
+def write_files(folder, files, mode=0o644):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(str(text))
+        (folder / name).chmod(mode)
+    return folder

@@ -15,7 +15,9 @@ _SMALL_SHM = 256 * MIB
 
 def no_gpu(case: Case) -> Iterator[Finding]:
     machine = case.machine
-    if machine.gpus or machine.cards or machine.host.withheld_gpus or machine.host.system == "wsl":
+    # nvidia-smi speaks of a mismatch only where a card has its module loaded.
+    has_nvidia = machine.nvidia.version or machine.nvidia.is_mismatched
+    if machine.has_gpu_hardware or has_nvidia or machine.host.system == "wsl":
         return
     fix = ""
     if machine.host.container:

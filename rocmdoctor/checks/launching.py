@@ -27,8 +27,11 @@ def decide(verdict: Verdict, args: LlamaArgs, run_command: Sequence[str]) -> Dec
     machine, program, plan = verdict.machine, verdict.program, verdict.plan
     if args.has(*_ONLY_PRINTS):
         return Decision(plan or UNCHANGED, only_prints=True)
-    has_hardware = machine.gpus or machine.cards or machine.host.withheld_gpus
-    if not program or not has_hardware or (program.uses_ggml and args.devices == "none"):
+    if (
+        not program
+        or not machine.has_gpu_hardware
+        or (program.uses_ggml and args.devices == "none")
+    ):
         return Decision(UNCHANGED)
     wants_cpu = program.uses_ggml and args.gpu_layers == "0"
     if plan:

@@ -1,6 +1,5 @@
 """The NVIDIA driver, against the cards and against the program."""
 
-import re
 from collections.abc import Iterator
 
 from rocmdoctor.checks.case import Case
@@ -22,14 +21,14 @@ def driver_state(case: Case) -> Iterator[Finding]:
     severity: Severity = "warning" if has_other else "error"
     evidence = (f"nvidia-smi: {driver.smi_error}",) if driver.smi_error else ()
     is_loaded = bool(driver.version or gpus) or any(card.driver == "nvidia" for card in cards)
-    if "version mismatch" in (driver.smi_error or ""):
+    if driver.is_mismatched:
         message = (
             "NVIDIA's kernel module and its libraries are different versions, as after an update."
         )
         yield Finding(
             "driver-too-old", severity, message, evidence, "Reboot, to load the new module."
         )
-    elif re.search("Insufficient Permissions", driver.smi_error or ""):
+    elif "Insufficient Permissions" in (driver.smi_error or ""):
         fix = steps(
             "Join the group that owns them, then log in again:", command("ls -l /dev/nvidia*")
         )

@@ -64,6 +64,10 @@ class NvidiaDriver:
     smi_error: str | None = None  # What nvidia-smi said where it failed.
     has_device_files: bool = True
 
+    @property
+    def is_mismatched(self) -> bool:
+        return "version mismatch" in (self.smi_error or "")
+
 
 @dataclass(frozen=True)
 class Memory:
@@ -114,6 +118,11 @@ class Machine:
     nvidia: NvidiaDriver = NvidiaDriver()
     memory: Memory = Memory()
     readings: tuple[Reading, ...] = ()
+
+    @property
+    def has_gpu_hardware(self) -> bool:
+        """Usable or not."""
+        return bool(self.gpus or self.cards or self.host.withheld_gpus)
 
     def gpus_of(self, vendor: Vendor) -> dict[int, Gpu]:
         """That vendor's GPUs, by their index in `gpus`."""

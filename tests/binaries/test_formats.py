@@ -1,0 +1,154 @@
+"""Formats written from their specifications, and damaged files."""
+
+import os
+import struct
+import zipfile
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rocmdoctor.binaries.code import read_code
+from rocmdoctor.binaries.scan import scan
+from rocmdoctor.errors import InputError
+from tests import formats
+from tests.fuzzing import PARSERS
+from tests.support import doctor
+
+
+@pytest.fixture
+def file_of(tmp_path):
+    def write(data, name="file"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(data)
+        return tmp_path / name
+
+    return write
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.lists(
+                st.sampled_from(["gfx906:xnack-", "gfx1030", "gfx11-generic"]),
+                min_size=1,
+                unique=True,
+            ),
+            st.sampled_from([0, 1, 2, 3]),
+            st.sampled_from([0, 1]),
+        ),
+        min_size=1,
+        max_size=6,
+    )
+)
+def test_any_mix_of_bundles_reads_back(tmp_path, bundles):
+    # A payload that holds the magic must not be taken for another bundle.
+    payload = formats.code_object() + formats.plain_bundle("gfx803")
+    written = [
+        formats.compressed_bundle(plain, version, method) if version else plain
+        for targets, version, method in bundles
+        for plain in [formats.plain_bundle(*targets, payload=payload)]
+    ]
+    (tmp_path / "lib.so").write_bytes(
+        formats.elf_with({".hip_fatbin": formats.section_of(*written)})
+    )
+    code = read_code(tmp_path / "lib.so")
+    assert code.bundle_count == len(bundles)
+    assert set(code.targets) == set.intersection(*(set(targets) for targets, _, _ in bundles))
+
+
+def test_a_bundle_that_ends_on_a_page_boundary(file_of):
+    empty = len(formats.plain_bundle("gfx1030", payload=b"x")) - 1
+    exact = formats.plain_bundle("gfx1030", payload=b"x" * (4096 - empty))
+    assert read_code(file_of(exact + bytes(4096) + exact + exact)).bundle_count == 3
+
+
+@pytest.mark.parametrize(
+    ("prefix", "target"),
+    [
+        ("hip-amdgcn-amd-amdhsa-", "gfx900"),
+        ("hcc-amdgcn-amd-amdhsa-unknown-", "gfx90a:xnack+"),
+        ("hip-amdgpu10.30-amd-amdhsa--", "gfx10-3-generic"),
+        ("hip-spirv64-amd-amdhsa--", "amdgcnspirv"),
+    ],
+)
+def test_entry_spellings(file_of, prefix, target):
+    assert read_code(file_of(formats.plain_bundle(target, prefix=prefix))).targets == (target,)
+
+
+def test_grouped_cubins(file_of):
+    data = formats.fatbin(
+        formats.fatbin_group(86, 120), formats.fatbin_entry(1, 90, flags=0x100011)
+    )
+    assert read_code(file_of(data)).targets == ("sm_86", "sm_120", "compute_90a")
+
+
+def test_kpack_reference_leads_to_the_installed_archives(file_of):
+    library = file_of(
+        formats.kpack_library("lib/x.so", "../.kpack/blas_@GFXARCH@.kpack"), "lib/x.so"
+    )
+    assert doctor("inspect", library, "--json").ids == ["not-checked"]
+    for target in ("gfx1100", "gfx1201"):
+        contents = {"lib/x.so#0": [target], "lib/x.so#1": [target], "lib/other.so#0": ["gfx900"]}
+        archive = file_of(formats.kpack_archive(contents), f".kpack/blas_{target}.kpack")
+    code = read_code(library)
+    assert (code.bundle_count, code.targets) == (2, ("gfx1100", "gfx1201"))
+    assert read_code(library, {"ROCM_KPACK_PATH": str(archive)}).targets == ("gfx1201",)
+    assert read_code(library, {"ROCM_KPACK_DISABLE": "1"}).targets == ()
+
+
+def patched(data, offset, value):
+    return data[:offset] + struct.pack("<Q", value) + data[offset + 8 :]
+
+
+BUNDLE = formats.plain_bundle("gfx1030")
+DAMAGED = {
+    "truncated": formats.elf_with({".hip_fatbin": BUNDLE})[:-10],
+    "entry count": patched(BUNDLE, 24, 1 << 60),
+    "name length": patched(BUNDLE, 48, 1 << 60),
+    "payload size": patched(BUNDLE, 94, 1 << 60),
+    "compressed size": patched(formats.compressed_bundle(BUNDLE, 3), 8, 1 << 60),
+    "no progress": patched(formats.compressed_bundle(BUNDLE, 3), 8, 0),
+    "not zstd": formats.compressed_bundle(BUNDLE, 2)[:24] + b"x" * 999,
+    "zlib bomb": formats.compressed_bundle(BUNDLE, 1, 0)[:20]
+    + formats.compressed_bundle(BUNDLE + bytes(1 << 24), 1, 0)[20:],
+    "fat binary size": patched(formats.fatbin(formats.fatbin_entry(2, 86)), 8, 1 << 60),
+    "kpack table": formats.kpack_archive({})[:64] + b"\xdd\xff\xff\xff\xff",
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGED)
+def test_damage_is_refused(file_of, damage):
+    with pytest.raises(InputError, match="truncated or corrupt"):
+        read_code(file_of(DAMAGED[damage]))
+
+
+def test_a_folder_is_read_past_a_bad_file_and_links_count_once(file_of, tmp_path):
+    file_of(DAMAGED["truncated"], "bad.so")
+    (tmp_path / "a-link.so").symlink_to(file_of(BUNDLE, "good\x1b[2J.so"))
+    os.mkfifo(tmp_path / "pipe")
+    result = doctor("inspect", tmp_path, "--json")
+    assert (result.returncode, result.ids) == (2, ["bad-input"])
+    assert [row["path"] for row in result.json["files"]] == [f"{tmp_path}/good\x1b[2J.so"]
+    assert "\x1b" not in doctor("inspect", tmp_path).stdout
+
+
+def test_a_wheel_bomb_is_refused_unread(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.whl", "w", zipfile.ZIP_DEFLATED) as wheel:
+        wheel.writestr("lib.so", b"\x7fELF" + bytes(70 << 20))
+    with pytest.raises(InputError, match="claims to unpack"):
+        scan([tmp_path / "a.whl"])
+
+
+@pytest.mark.parametrize("name", PARSERS)
+@settings(max_examples=250)
+@given(data=st.data())
+def test_mutated_input_is_read_or_refused(name, data, tmp_path):
+    parser = PARSERS[name]
+    sample = bytearray(data.draw(st.sampled_from(parser.samples)))
+    for _ in range(data.draw(st.integers(1, 4))):
+        at = data.draw(st.integers(0, len(sample) - 1))
+        change = data.draw(st.binary(min_size=1, max_size=8) | st.just(b"\xff" * 8))
+        sample[at : at + len(change)] = change
+    cut = data.draw(st.just(len(sample)) | st.integers(0, len(sample)))
+    assert parser.feed(bytes(sample[:cut]), tmp_path) in ("read", "refused")

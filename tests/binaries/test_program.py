@@ -1,0 +1,126 @@
+"""What a program loads, against the real dynamic loader and the real ggml."""
+
+import os
+import re
+
+import pytest
+
+from rocmdoctor.binaries.program import load_program
+from tests.support import execute
+
+LIB = "/usr/lib/x86_64-linux-gnu"
+
+
+@pytest.fixture
+def link(cc, tmp_path):
+    def build(name, *flags):
+        output = tmp_path / name
+        output.parent.mkdir(exist_ok=True)
+        kind = ["-shared", f"-Wl,-soname,{output.name}"] if name.endswith(".so") else []
+        command = [cc, "-xc", "-", "-xnone", "-Wl,--no-as-needed", *kind, *flags, "-o", output]
+        done = execute(command, input="int main(void) { return 0; }", cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+        return output
+
+    return build
+
+
+@pytest.mark.parametrize("tags", ["enable", "disable"])
+@pytest.mark.parametrize("variables", [(), ("LD_LIBRARY_PATH",), ("LD_PRELOAD",)])
+def test_search_order_is_the_loaders(link, tmp_path, tags, variables):
+    for folder in ("lib", "other"):
+        link(f"{folder}/libinner.so")
+    link("lib/libouter.so", "-Llib", "-linner")
+    flags = [
+        "-Llib",
+        "-louter",
+        "-Wl,-rpath-link,lib",
+        f"-Wl,--{tags}-new-dtags,-rpath,$ORIGIN/../lib",
+    ]
+    (tmp_path / "link").symlink_to(link("bin/app", *flags))
+    values = {
+        "LD_LIBRARY_PATH": f"/nowhere:{tmp_path}/other",
+        "LD_PRELOAD": f"{tmp_path}/other/libinner.so",
+    }
+    env = {name: values[name] for name in variables}
+    traced = execute(
+        [tmp_path / "link"], env={"LD_LIBRARY_PATH": "", **env, "LD_TRACE_LOADED_OBJECTS": 1}
+    ).stdout
+    program = load_program(tmp_path / "link", env)
+    assert {*map(os.path.realpath, program.libraries)} == {
+        *map(os.path.realpath, re.findall(r"(/\S+) \(0x", traced))
+    }
+    assert [each.name for each in program.missing] == re.findall(r"(\S+) => not found", traced)
+
+
+def check(lab, program, gpus="gfx1030", **options):
+    return lab.doctor(gpus, "check", program, "--json", **options)
+
+
+@pytest.mark.parametrize("library", ["libhipblas.so.2", "libamd_comgr.so.3"])
+def test_a_plugin_that_would_be_skipped_without_a_word(lab, model, library):
+    hide = f"mount --bind /dev/null $(readlink -f {LIB}/{library[:-2]}.[0-9])"
+    seen = lab.run("gfx1030", "llama-completion", "--list-devices", before=hide)
+    assert "ROCm0" not in seen.stdout
+    result = check(lab, "llama-completion", before=hide)
+    assert (result.json["prediction"]["outcome"], result.ids) == ("cpu", ["library-not-found"])
+    assert library[:-2] in result.json["findings"][0]["message"]
+    assert lab.doctor("gfx1030", "run", "--", "main", "-m", model, before=hide).returncode == 125
+
+
+@pytest.fixture
+def own_rocblas(tmp_path):
+    """A folder with rocBLAS and the Tensile index of gfx1100 only, as a bundle has them."""
+
+    def lay_out(folder):
+        library = tmp_path / folder / "rocblas/library"
+        library.mkdir(parents=True)
+        (library / "TensileLibrary_lazy_gfx1100.dat").touch()
+        (tmp_path / folder / "librocblas.so.4").symlink_to(f"{LIB}/librocblas.so.4")
+        return tmp_path / folder
+
+    return lay_out
+
+
+def test_ollama_gets_its_own_tensile_folder(lab, own_rocblas, tmp_path):
+    folder = own_rocblas("lib/ollama/rocm")
+    (folder / "libggml-hip.so").symlink_to(f"{LIB}/ggml/backends0/libggml-hip.so")
+    (tmp_path / "bin").mkdir()
+    result = check(lab, tmp_path / "bin/ollama", before=f"cp /usr/bin/true {tmp_path}/bin/ollama")
+    assert result.json["program"]["tensile"] == {
+        "path": f"{folder}/rocblas/library",
+        "targets": ["gfx1100"],
+    }
+    assert result.ids[0] == "blas-missing-arch"
+
+
+def test_a_package_is_found_by_its_folder_its_interpreter_and_a_script(lab, tmp_path):
+    package = tmp_path / "lib/python3.12/site-packages/llama_cpp"
+    (package / "lib").mkdir(parents=True)
+    (package / "lib/libllama.so").symlink_to(f"{LIB}/ggml/backends0/libggml-hip.so")
+    (tmp_path / "pyvenv.cfg").touch()
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/python").symlink_to("/usr/bin/python3")
+    (tmp_path / "serve").write_text(f"#!{tmp_path}/bin/python\n")
+    for name in (package, tmp_path / "bin/python", tmp_path / "serve"):
+        report = check(lab, name, "gfx1031").json
+        assert (report["program"]["path"], report["program"]["is_guess"]) == (str(package), False)
+        assert report["plan"]["set"] == {"HSA_OVERRIDE_GFX_VERSION": "10.3.0"}
+
+
+@pytest.mark.parametrize(("call", "outcome"), [("", "gpu"), ("helper(0);", "fails")])
+def test_a_linked_library_matters_where_it_is_called(lab, clang, tmp_path, call, outcome):
+    library = clang(
+        "helper.so",
+        "-shared",
+        "-fPIC",
+        "-Wl,-soname,helper.so",
+        "--offload-arch=gfx1100",
+        "-lamdhip64",
+    )
+    own = clang("own.o", "-c", "-fPIC", "--offload-arch=gfx1030")
+    source = f'void helper(int *) asm("_Z21__device_stub__helperPi"); int main() {{ {call} }}'
+    command = ["c++", own, "-xc++", "-", "-xnone", "-Wl,--no-as-needed", library, "-lamdhip64"]
+    done = lab.run("", *command, f"-Wl,-rpath,{tmp_path}", "-o", tmp_path / "app", input=source)
+    assert done.returncode == 0, done.stderr
+    assert check(lab, tmp_path / "app").json["prediction"]["outcome"] == outcome

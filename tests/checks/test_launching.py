@@ -1,0 +1,74 @@
+import shlex
+
+import pytest
+
+from rocmdoctor.checks.launching import decide
+from rocmdoctor.checks.verdict import assess
+from rocmdoctor.facts.llama_args import LlamaArgs
+from rocmdoctor.facts.program import Program
+from tests.machines import llama, machine
+
+OVERRIDE, HIP = "HSA_OVERRIDE_GFX_VERSION", "HIP_VISIBLE_DEVICES"
+
+
+def decision(gpus, arguments="", program=None, **env):
+    verdict = assess(machine(gpus, **env), program or llama())
+    return decide(verdict, LlamaArgs(tuple(shlex.split(arguments))), ["run"])
+
+
+@pytest.mark.parametrize(
+    ("gpus", "arguments", "env", "sets"),
+    [
+        ("gfx1201", "", {}, None),
+        ("gfx1201", "-p --help", {}, None),
+        ("gfx1150", "", {OVERRIDE: "11.0.0"}, None),
+        ("gfx950", "", {}, None),
+        ("gfx1201", "--version", {}, {}),
+        ("gfx1201", "--device none", {}, {}),
+        ("gfx1201", "--n_gpu_layers 0", {}, {HIP: "-1"}),
+        ("gfx1201", "-ngl 0 -ngl 99", {}, None),
+        ("gfx1031", "-ngl 0", {}, {OVERRIDE: "10.3.0"}),
+        ("gfx1031", "--list-devices", {}, {OVERRIDE: "10.3.0"}),
+        ("gfx1201", "", {HIP: ""}, {}),
+        ("gfx1201", "", {HIP: "", OVERRIDE: "bad"}, {}),
+        ("", "", {}, {}),
+    ],
+)
+def test_when_it_declines(gpus, arguments, env, sets):
+    plan = decision(gpus, arguments, **env).plan
+    assert (plan and plan.set) == sets
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        Program("/bin/true"),
+        Program("/bin/llama-cli", other_backends=("vulkan",)),
+        llama(guessed_for="/bin/sh"),
+    ],
+)
+def test_what_it_never_stands_in_the_way_of(program):
+    assert decision("gfx1201", program=program, **{OVERRIDE: "11.0.0"}).plan.change_count == 0
+
+
+@pytest.mark.parametrize(
+    ("gpus", "arguments", "corrected"),
+    [
+        ("gfx1036 gfx1100", "-dev ROCm1 -n 1", "-n 1 -dev ROCm0"),
+        ("gfx1036 gfx1100", "--main-gpu 1", "--main-gpu 0"),
+        ("gfx1036 gfx1100", "-ts 0,1", "-ts 1"),
+        ("gfx1036 gfx1100", "-mg 0", None),
+        ("gfx1201 gfx1100 gfx1030", "-ts 1,2,3 -mg 2", "-mg 1 -ts 2,3"),
+        ("gfx1100 gfx1201", "-dev ROCm0", None),
+        ("gfx1100 gfx1201", "-ts 1,0", None),
+        ("gfx1100 gfx1201", "-dev ROCm0,ROCm1", "-dev ROCm0"),
+        ("gfx1031 gfx1100", "-dev ROCm1", None),
+    ],
+)
+def test_renumbering(gpus, arguments, corrected):
+    found = decision(gpus, arguments)
+    assert (found.plan is None) == bool(corrected)
+    if corrected:
+        setting, _, rest = found.findings[0].fix.rpartition("$ ")[2].partition(" run ")
+        assert rest == corrected
+        assert decision(gpus, rest, **dict([setting.split("=")])).plan

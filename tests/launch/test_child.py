@@ -1,0 +1,119 @@
+"""`run` must be invisible to the program."""
+
+import os
+import pty
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from tests.machines import write_files
+from tests.support import doctor
+
+RUN = [sys.executable, "-m", "rocmdoctor", "run"]
+COUNTS_SIGNALS = """
+import os, signal, sys, time
+seen = []
+for number in (signal.SIGINT, signal.SIGTERM):
+    signal.signal(number, lambda number, _: seen.append(number))
+print("ready", os.getpid(), os.isatty(0), os.isatty(1), os.isatty(2), flush=True)
+while not seen:
+    time.sleep(0.02)
+time.sleep(1)
+print("seen", seen, flush=True)
+sys.exit(7)
+"""
+
+
+@pytest.mark.parametrize("mode", [[], ["--exec"]])
+def test_arguments_streams_descriptors_and_status_pass_untouched(mode):
+    words = ["--json", "-- ", "", "a b", "$x\n", b"\xff", "--", "--help"]
+    reader, writer = os.pipe()
+    script = (
+        f"printf '%s|' \"$@\"; cat; printf '\\377\\r\\n\\0' >&2; echo fd >/dev/fd/{writer}; exit 42"
+    )
+    command = [*RUN, *mode, "--", "sh", "-c", script, "sh", *words]
+    done = subprocess.run(command, input=b"\0in", capture_output=True, pass_fds=[writer])
+    assert done.returncode == 42
+    assert done.stdout == b"".join(os.fsencode(word) + b"|" for word in words) + b"\0in"
+    assert done.stderr.partition(b"\n")[2] == b"\xff\r\n\0"
+    assert os.read(reader, 9) == b"fd\n"
+
+
+@pytest.mark.parametrize("mode", [[], ["--exec"]])
+def test_environment_and_signal_state_are_the_callers(mode):
+    command = ["/bin/grep", "-ahE", "^Sig(Ign|Blk)|PATH", "/proc/self/status", "/proc/self/environ"]
+    direct, through = (
+        subprocess.run([*prefix, *command], env={"PATH": "/bin"}, capture_output=True).stdout
+        for prefix in ([], [*RUN, *mode, "--"])
+    )
+    # glibc's posix_spawn leaves its own two signals, 32 and 33, ignored.
+    assert through.replace(b"SigIgn:\t000000018", b"SigIgn:\t000000000") == direct
+
+
+def test_statuses_of_its_own(tmp_path):
+    write_files(tmp_path, {"plain": "x"})
+    write_files(tmp_path, {"no-shebang": "exit 9", "orphan": "#!/nowhere", "junk": "\0\1"}, 0o755)
+    expected = {"absent": 127, "plain": 126, ".": 126, "no-shebang": 9, "orphan": 127, "junk": 126}
+    assert {
+        name: doctor("run", "--", f"{tmp_path}/{name}").returncode for name in expected
+    } == expected
+    assert doctor("run", "--", "sh", "-c", "kill -SEGV $$").returncode == 128 + signal.SIGSEGV
+    assert doctor("run").returncode == 2
+
+
+def start_counting():
+    command = [*RUN, "--", sys.executable, "-c", COUNTS_SIGNALS]
+    parent = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True)
+    return parent, int(parent.stdout.readline().split()[1])
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_a_signal_arrives_once(send, number):
+    parent, _ = start_counting()
+    send(parent.pid, number)
+    assert parent.communicate(timeout=60)[0] == f"seen [{number.value}]\n"
+    assert parent.returncode == 7
+
+
+def test_a_terminal_stays_a_terminal_and_ctrl_c_arrives_once():
+    ours, theirs = pty.openpty()
+    command = ["setsid", "--ctty", "--wait", *RUN, "--", sys.executable, "-c", COUNTS_SIGNALS]
+    parent = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs)
+
+    def read_until(text):
+        screen = b""
+        while text not in screen:
+            screen += os.read(ours, 4096)
+        return screen
+
+    assert b"True True True" in read_until(b"True\r\n")
+    os.write(ours, b"\x03")
+    assert b"seen [2]" in read_until(b"]\r\n")
+    assert parent.wait(60) == 7
+
+
+def test_the_program_does_not_outlive_a_killed_run():
+    parent, pid = start_counting()
+    program = psutil.Process(pid)
+    while len(psutil.Process(parent.pid).children()) < 2:  # The witness starts just after it.
+        time.sleep(0.02)
+    parent.kill()
+    assert parent.communicate(timeout=60)[0] == ""
+    assert not program.is_running() or program.status() == psutil.STATUS_ZOMBIE
+
+
+def test_a_daemon_that_keeps_stderr_does_not_hold_run_up():
+    assert (
+        doctor("run", "--", "sh", "-c", "sleep 20 >/dev/null & exit 3", timeout=15).returncode == 3
+    )
+
+
+def test_a_failure_is_diagnosed_from_the_end_of_stderr():
+    script = "seq 200000 >&2; echo 'gguf_init_from_file: invalid magic number 73726576' >&2; exit 1"
+    result = doctor("run", "--", "sh", "-c", script)
+    assert (result.returncode, "model-invalid" in result.stderr) == (1, True)

@@ -1,0 +1,14 @@
+import pytest
+
+from tests import differential
+
+
+@pytest.fixture(scope="module")
+def built(lab):
+    return differential.built_targets(lab)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_real_llama_cpp_does_as_predicted(lab, model, built, seed):
+    faults, _, _ = differential.compare(lab, model, built, seed)
+    assert faults == []

@@ -1,0 +1,195 @@
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rocmdoctor.checks.verdict import assess
+from rocmdoctor.facts.program import Bundle, HipRuntime, Image
+from rocmdoctor.runtime import hip_planner
+from rocmdoctor.runtime.container import for_container
+from rocmdoctor.runtime.planner import plan, rejected_options
+from rocmdoctor.runtime.predict import predict
+from tests.differential import RISKY, SOUND
+from tests.lab import mkroot
+from tests.machines import code_file, llama, machine
+
+OVERRIDE, HIP, ROCR = "HSA_OVERRIDE_GFX_VERSION", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
+
+
+@pytest.mark.parametrize(
+    ("gpus", "env", "sets", "unsets"),
+    [
+        *((f"gfx103{step}", {}, {OVERRIDE: "10.3.0"}, ()) for step in (1, 2, 3, 5)),
+        ("gfx1100", {}, {}, ()),
+        ("gfx1103", {}, {OVERRIDE: "11.0.2"}, ()),
+        ("gfx1100 gfx1036", {}, {}, ()),
+        ("gfx1036 gfx1100", {}, {HIP: "1"}, ()),
+        ("gfx1100 gfx1036", {OVERRIDE: "11.0.0"}, {HIP: "0"}, (OVERRIDE,)),
+        ("gfx1031 gfx1100", {}, {f"{OVERRIDE}_1": "10.3.0"}, ()),
+        ("gfx1201 gfx1100 gfx1032", {}, {f"{OVERRIDE}_3": "10.3.0", HIP: "1,2"}, ()),
+        ("gfx1031", {OVERRIDE: "gfx1030"}, {OVERRIDE: "10.3.0"}, ()),
+        ("gfx1101", {OVERRIDE: "11.0.0"}, {}, (OVERRIDE,)),
+        ("gfx1030", {OVERRIDE: "10.3.0"}, {}, ()),
+        ("gfx1151", {OVERRIDE: "11.0.0"}, {}, ()),
+        ("gfx1201 gfx1036", {HIP: "1"}, {f"{OVERRIDE}_2": "10.3.0"}, ()),
+        ("gfx1100 gfx1201 gfx1100", {ROCR: "1,2"}, {HIP: "1"}, ()),
+        ("gfx1201 gfx1100", {"CUDA_VISIBLE_DEVICES": "0,1"}, {HIP: "1"}, ()),
+        ("gfx90a " * 8, {}, {}, ()),
+    ],
+)
+def test_the_least_change(gpus, env, sets, unsets):
+    found = plan(machine(gpus, **env), llama())
+    assert (found.outcome, found.set, found.unset) == ("gpu", sets, unsets)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "env"),
+    [
+        ("gfx1201", {}),
+        ("gfx1201 gfx1036", {}),
+        ("gfx1150", {OVERRIDE: "11.0.0"}),
+        ("gfx1100", {HIP: ""}),
+        ("gfx1151", {}),
+    ],
+)
+def test_no_plan(gpus, env):
+    assert plan(machine(gpus, **env), llama()) is None
+
+
+def test_code_for_the_real_target_beats_an_override():
+    assert plan(machine("gfx1031"), llama("gfx1030 gfx1031")).set == {}
+
+
+def test_an_override_must_be_covered_everywhere():
+    assert plan(machine("gfx1031"), llama("gfx1030 gfx1031", blas="gfx1030")).set == {
+        OVERRIDE: "10.3.0"
+    }
+    assert plan(machine("gfx1031"), llama("gfx1031", blas="gfx1030")) is None
+    for library, is_covered in (("librocsolver.so.0", False), ("libhipblaslt.so.0", True)):
+        program = llama(code=(*llama().code, code_file(library, "gfx942", "library")))
+        assert bool(plan(machine("gfx1031"), program)) == is_covered
+
+
+def test_risky_needs_the_flag_and_the_reasons_are_told():
+    assert plan(machine("gfx1151"), llama(), allow_risky=True).set == {OVERRIDE: "11.0.0"}
+    reasons = {each.option: each.reason for each in rejected_options(machine("gfx1151"), llama())}
+    assert "--allow-risky" in reasons["gfx1151 as gfx1100"]
+    assert "libggml-hip.so" in reasons["gfx1151 as itself"]
+    assert "unsound" in reasons["gfx1151 as gfx1030"]
+
+
+def test_without_per_node_overrides_one_generation_is_kept():
+    assert plan(machine("gfx1031 gfx1100"), llama(hip="6.1")).set == {HIP: "1"}
+    assert plan(machine("gfx1031 gfx1100 gfx1032"), llama(hip="6.1")).set == {
+        OVERRIDE: "10.3.0",
+        HIP: "0,2",
+    }
+    assert plan(machine("gfx803 gfx1031 gfx1031"), llama(hip="6.1")).set == {
+        OVERRIDE: "10.3.0",
+        ROCR: "1,2",
+    }
+
+
+def test_xnack_is_switched_to_suit_the_code():
+    program = llama(code=(code_file("libggml-hip.so", "gfx900:xnack-"),))
+    assert plan(machine("gfx90c"), program).set == {"HSA_XNACK": "0", OVERRIDE: "9.0.0"}
+
+
+@pytest.mark.parametrize(("skips", "outcome"), [(False, "fails"), (None, "unknown")])
+def test_an_igpu_is_hidden_from_a_llama_cpp_that_may_use_it(skips, outcome):
+    here, program = machine("gfx1100 gfx1036"), llama(skips_igpus=skips)
+    assert (predict(here, program).outcome, plan(here, program).set) == (outcome, {HIP: "0"})
+
+
+def test_a_guess_never_changes_a_well_formed_override():
+    guess = llama(guessed_for="/bin/sh")
+    assert plan(machine("gfx1101", **{OVERRIDE: "11.0.0"}), guess).change_count == 0
+    assert plan(machine("gfx1031", **{OVERRIDE: "11.0.0"}), guess) is None
+    assert plan(machine("gfx1031", **{OVERRIDE: "10.3"}), guess).set == {OVERRIDE: "10.3.0"}
+
+
+def test_rules_of_releases_that_were_not_run_are_marked_less_sure():
+    debian = llama(hip=None)
+    debian = replace(debian, hip=HipRuntime("/usr/lib/libamdhip64.so.5", "5.7.1", is_debians=True))
+    assert predict(machine("gfx1031"), debian).outcome == "gpu"
+    seven = predict(machine("gfx1031"), llama(hip="7.2"))
+    assert (seven.error, bool(seven.doubts)) == ("Segmentation fault", True)
+    assert predict(machine("gfx803 gfx1100", **{ROCR: "1"}), llama(hip="7.0")).outcome == "cpu"
+    assert not predict(machine("gfx1031"), llama()).doubts
+
+
+def test_a_target_in_only_some_bundles_fails():
+    file = code_file("libggml-hip.so", "gfx1030 gfx1100")
+    file = replace(file, bundles=(*file.bundles, Bundle("plain", (Image("gfx1030"),))))
+    assert predict(machine("gfx1100"), llama(code=(file,))).outcome == "fails"
+    assert (
+        predict(machine("gfx1100"), llama(code=(replace(file, role="framework"),))).outcome == "gpu"
+    )
+
+
+def test_the_number_of_predictions_does_not_grow_with_like_gpus(monkeypatch):
+    calls, real = [], hip_planner.predict_hip
+    monkeypatch.setattr(hip_planner, "predict_hip", lambda *given: calls.append(1) or real(*given))
+    plan(machine("gfx1031 gfx1100"), llama())
+    for_two = len(calls)
+    plan(machine("gfx1031 gfx1100 " * 32), llama())
+    assert len(calls) == 2 * for_two
+
+
+def test_a_container_counts_only_its_own_gpus():
+    here = machine("gfx1036 gfx1201 gfx1100 gfx1031")
+    found = plan(here, llama())
+    assert found.set == {f"{OVERRIDE}_4": "10.3.0", HIP: "2,3"}
+    inside = for_container(here, found)
+    assert inside.devices == ("/dev/kfd", "/dev/dri/renderD130", "/dev/dri/renderD131")
+    assert inside.env == {f"{OVERRIDE}_2": "10.3.0"}
+
+
+TARGETS = st.sampled_from(list(mkroot.CHIPS))
+VALUES = st.sampled_from(
+    ["10.3.0", "11.0.0", "9.0.0", "10.1.0", "11.0.2", "8.0.3", "10.3.9", "", "gfx1030"]
+)
+LISTS = st.lists(st.sampled_from(["0", "1", "2", "3", "-1", ""]), max_size=3).map(",".join)
+FILTERS = (ROCR, HIP, "CUDA_VISIBLE_DEVICES")
+
+
+@settings(max_examples=1500)
+@given(
+    gpus=st.lists(TARGETS, min_size=1, max_size=4),
+    built=st.sets(TARGETS, min_size=1, max_size=14),
+    env=st.fixed_dictionaries(
+        {}, optional={OVERRIDE: VALUES, f"{OVERRIDE}_2": VALUES, **dict.fromkeys(FILTERS, LISTS)}
+    ),
+    hip=st.sampled_from(["5.2", "5.7", "6.0", "6.1", "6.3", "6.4", "7.2"]),
+    skips=st.sampled_from([True, False, None]),
+)
+def test_properties_of_every_plan(gpus, built, env, hip, skips):
+    here = machine(" ".join(gpus), **env)
+    program = llama(" ".join(sorted(built)), hip=hip, skips_igpus=skips)
+    verdict = assess(here, program)
+    assert not any(finding.message.startswith("Could not check") for finding in verdict.findings)
+    if verdict.plan is None or verdict.prediction.outcome in ("fails", "cpu"):
+        assert verdict.findings[0].severity == "error"
+    if verdict.plan is None:
+        return
+    planned = replace(here, env=verdict.plan.apply(env))
+    after = predict(planned, program)
+    assert after.outcome == "gpu"
+    assert "CUDA_VISIBLE_DEVICES" not in verdict.plan.set
+    assert not set(FILTERS) & set(verdict.plan.unset)
+    assert plan(planned, program).change_count == 0
+    accepted = {(gpus[d.gpu], d.target) for d in verdict.prediction.devices} & RISKY
+    for device in after.devices:
+        real = gpus[device.gpu]
+        assert device.target in {real} | SOUND.get(real, set()) or (real, device.target) in accepted
+    # What the filters allow: as found, without the overrides, or were every GPU known.
+    filters = {name: env[name] for name in FILTERS if name in env}
+    all_known = machine("gfx1030 " * len(gpus))
+    views = (
+        verdict.prediction,
+        predict(here, program, filters),
+        predict(all_known, program, filters),
+    )
+    allowed = {device.gpu for view in views for device in view.devices}
+    assert {device.gpu for device in after.devices} <= (allowed if filters else set(range(4)))
