@@ -2,8 +2,6 @@
 
 import contextlib
 import os
-import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -17,17 +15,26 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             yield stream
         return
     path = path.resolve()
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    path.parent.stat()  # Names the folder, not a temporary file, where it is missing.
-    # The slow part goes to a file without a name, which even SIGKILL cannot leave behind.
-    with tempfile.TemporaryFile(dir=path.parent) as unnamed:
-        yield unnamed
-        unnamed.seek(0)
-        try:
-            with partial.open("wb") as stream:
-                shutil.copyfileobj(unnamed, stream, 1 << 20)
-                stream.flush()
-                os.fsync(stream.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
+    folder = os.open(path.parent, os.O_PATH | os.O_DIRECTORY)
+    try:
+        unnamed = _unnamed_file(folder)
+        with open(partial if unnamed is None else unnamed, "w+b") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+            if unnamed is not None:
+                os.link(f"/proc/self/fd/{unnamed}", partial.name, dst_dir_fd=folder)
+        partial.replace(path)
+    finally:
+        os.close(folder)
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def _unnamed_file(folder: int) -> int | None:
+    """One that even SIGKILL cannot leave behind. NFS, for one, has no such files."""
+    try:
+        return os.open(".", os.O_TMPFILE | os.O_RDWR, 0o666, dir_fd=folder)
+    except OSError:
+        return None

@@ -6,8 +6,7 @@ import os
 import stat
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from rocmdoctor.errors import InputError
 
@@ -19,8 +18,7 @@ class CorruptError(Exception):
     """The bytes do not hold what their headers say."""
 
 
-@dataclass(frozen=True)
-class Blob:
+class Blob(NamedTuple):
     """A stretch of a file. It seeks; mapping would charge each touched page to this process."""
 
     file: IO[bytes]

@@ -1,10 +1,11 @@
 """Clang's offload bundles, plain and compressed, many to a section."""
 
+import functools
 import re
 import struct
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from rocmdoctor.binaries import amdgpu, elf
 from rocmdoctor.binaries.blob import MAX_BUNDLES, Blob, CorruptError
@@ -28,8 +29,7 @@ _COMPRESSED: dict[int, tuple[BundleFormat, str, int]] = {
 _GPU_ENTRY = re.compile(r"(?:hip|hipv4|hcc)-.*?-(gfx[0-9a-z:+-]+|amdgcnspirv)")
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     id: str
     offset: int  # From the start of the (uncompressed) bundle.
     size: int
@@ -40,8 +40,7 @@ class Entry:
         return target_of_entry(self.id)
 
 
-@dataclass(frozen=True)
-class PlacedBundle:
+class PlacedBundle(NamedTuple):
     """A bundle, and the bytes that it takes in its file."""
 
     format: BundleFormat
@@ -50,15 +49,17 @@ class PlacedBundle:
     code_object_version: int | None
 
     def summary(self) -> Bundle:
-        targets = (entry.target for entry in self.entries if entry.size)
-        images = (
-            Image(target, None if target == SPIRV else self.code_object_version)
-            for target in targets
-            if target
-        )
-        return Bundle(self.format, tuple(images))
+        ids = tuple(entry.id for entry in self.entries if entry.size)
+        return _summary(self.format, ids, self.code_object_version)
 
 
+@functools.lru_cache(maxsize=64)  # The bundles of one file are nearly always alike.
+def _summary(bundle_format: BundleFormat, ids: tuple[str, ...], version: int | None) -> Bundle:
+    targets = filter(None, map(target_of_entry, ids))
+    return Bundle(bundle_format, tuple(Image(t, None if t == SPIRV else version) for t in targets))
+
+
+@functools.lru_cache(maxsize=MAX_ENTRIES)
 def target_of_entry(entry_id: str) -> str | None:
     found = _GPU_ENTRY.fullmatch(entry_id)
     return found[1] if found else None

@@ -4,7 +4,7 @@ pyelftools would do, but importing it takes as long as the rest of a launch.
 """
 
 import struct
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from rocmdoctor.binaries.blob import Blob, CorruptError, c_string
 
@@ -18,8 +18,7 @@ _MAX_SECTIONS = 500_000
 _LONGEST_NAME = 256
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(NamedTuple):
     abi_version: int
     machine: int
     flags: int
@@ -30,8 +29,7 @@ class Header:
     names_section: int
 
 
-@dataclass(frozen=True)
-class Dynamic:
+class Dynamic(NamedTuple):
     """What the dynamic loader reads."""
 
     machine: int

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from rocmdoctor.binaries.blob import MAX_BUNDLES, Blob, CorruptError
 from rocmdoctor.binaries.bundles import zstd_front
@@ -19,8 +19,7 @@ _ENTRY = struct.Struct("<H2xIQI4xHHI8xQ8xQ")
 _LARGEST_STUB = 16 << 10
 
 
-@dataclass(frozen=True)
-class _Entry:
+class _Entry(NamedTuple):
     kind: int
     header_size: int
     stored_size: int

@@ -10,6 +10,7 @@ from dataclasses import replace
 from rocmdoctor.binaries import elf
 from rocmdoctor.binaries.blob import open_blob
 from rocmdoctor.binaries.program import installed_program, load_program
+from rocmdoctor.builders.package.layout import behind_launcher
 from rocmdoctor.errors import InputError, ProgramNotFoundError
 from rocmdoctor.facts.machine import Machine
 from rocmdoctor.facts.program import Program
@@ -17,13 +18,13 @@ from rocmdoctor.launch.resolve import find_program
 
 _PYTHON = re.compile(r"(?:python|pypy)([0-9.]*)t?")
 # Programs that start another one, or that run whatever they are given.
-_WRAPPER = re.compile(
-    r"(ba|da|z|k|fi|c|tc)?sh|busybox|(node|perl|ruby|java|julia|bun|deno|dotnet)[0-9.]*"
-    r"|srun|salloc|sbatch|mpirun|mpiexec|orterun|prterun|numactl|taskset|chrt|nice|ionice|nohup"
-    r"|env|time|timeout|stdbuf|setsid|setpriv|prlimit|flock|xargs|watch|sudo|doas|runuser|su"
-    r"|uv|uvx|pixi|conda|mamba|micromamba|make|just|go|cargo|tmux|screen|systemd-run|unshare"
-    r"|gdb|rocgdb|lldb|strace|ltrace|valgrind|perf|hyperfine|apptainer|singularity|llama-swap"
-)
+_WRAPPERS = """
+    sh bash dash zsh ksh fish csh tcsh busybox node perl ruby java julia bun deno dotnet
+    srun salloc sbatch mpirun mpiexec orterun prterun numactl taskset chrt nice ionice nohup
+    env time timeout stdbuf setsid setpriv prlimit flock xargs watch sudo doas runuser su
+    uv uvx pixi conda mamba micromamba make just go cargo tmux screen systemd-run unshare
+    gdb rocgdb lldb strace ltrace valgrind perf hyperfine apptainer singularity llama-swap
+""".split()  # noqa: SIM905 (a list would take a line a word)
 _PACKAGES = ("llama_cpp", "torch")
 
 
@@ -47,13 +48,16 @@ def subject_of(
     """None where it takes a guess, and no rocBLAS is installed to go by."""
     if os.path.isdir(path):
         return load_program(path, env)
+    path, env = behind_launcher(path, env) or (path, env)
     with open_blob(path) as blob:
         start = blob.head(256)
     name = os.path.basename(path)
     is_script = start.startswith(b"#!") or (os.access(path, os.X_OK) and b"\0" not in start)
     if is_script:
         interpreter = _interpreter_of(start, env)
-    elif start.startswith(elf.MAGIC) and (_PYTHON.fullmatch(name) or _WRAPPER.fullmatch(name)):
+    elif start.startswith(elf.MAGIC) and (
+        _PYTHON.fullmatch(name) or name.rstrip("0123456789.") in _WRAPPERS
+    ):
         interpreter = path
     else:
         return load_program(path, env)

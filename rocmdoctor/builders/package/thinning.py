@@ -4,7 +4,6 @@ import hashlib
 import itertools
 import struct
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import replace
 
 import zstandard
 
@@ -61,7 +60,7 @@ def _payloads(bundle: PlacedBundle, kept: Sequence[Entry]) -> list[Entry]:
 def _plain(bundle: PlacedBundle, kept: Sequence[Entry]) -> Iterator[Edit]:
     # The host's empty entry moves to the old end, so a reader need not scan for the next bundle.
     place = bundle.place
-    data = _table([entry if entry.size else replace(entry, offset=place.size) for entry in kept])
+    data = _table([entry if entry.size else entry._replace(offset=place.size) for entry in kept])
     start = 0
     for entry in (*_payloads(bundle, kept), Entry("", place.size, 0)):
         if entry.offset > start:
@@ -97,7 +96,7 @@ def _repack(
     for entry in payloads:
         offsets[entry] = size + -size % _PAGE
         size = offsets[entry] + entry.size
-    table = _table([replace(entry, offset=offsets.get(entry, size)) for entry in kept])
+    table = _table([entry._replace(offset=offsets.get(entry, size)) for entry in kept])
 
     def pieces() -> Iterator[bytes]:
         data.file.seek(data.start)

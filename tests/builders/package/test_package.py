@@ -170,7 +170,6 @@ del sys.argv[1:4]
 main()
 """
 PIPELINE = "rocmdoctor.builders.package.pipeline"
-LEFTOVER = "outputs.replacing names its last copy before that is whole"
 STEPS = ("read_closure", "find_origins", "thin", "manifest_json")
 
 
@@ -180,7 +179,7 @@ STEPS = ("read_closure", "find_origins", "thin", "manifest_json")
         *((PIPELINE, step, signal.SIGKILL) for step in STEPS),
         (PIPELINE, "thin", signal.SIGINT),
         ("os", "fsync", signal.SIGTERM),
-        pytest.param("os", "fsync", signal.SIGKILL, marks=pytest.mark.xfail(reason=LEFTOVER)),
+        ("os", "fsync", signal.SIGKILL),
     ],
 )
 def test_an_interrupted_run_leaves_the_last_good_archive(echo, tmp_path, module, step, number):
