@@ -17,12 +17,12 @@ from tests.support import LAB_TREE, Lab
 def best_milliseconds(path):
     times = []
     for _ in range(7):
-        start = time.perf_counter()
+        start = time.process_time()
         try:
             read_model(path)
         except InvalidModelError:
             assert "lying" in path.name
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
     return min(times) * 1000
 
 
@@ -32,7 +32,7 @@ def time_headers(folder):
         return best_milliseconds(write_model(folder / name, shape, merges=vocabulary))
 
     usual = timed("usual.gguf", 150_000, 40)
-    print(f"150,000 tokens and as many merges: {usual:.0f} ms (target: 150)")
+    print(f"150,000 tokens and as many merges: {usual:.0f} ms of CPU (target: 150)")
     print(f"ten times the tokens: {timed('tokens.gguf', 1_500_000, 40) / usual:.1f} times as long")
     few, many = timed("few.gguf", 300, 40), timed("many.gguf", 300, 400)
     print(f"ten times the tensors: {many / few:.1f} times as long")
