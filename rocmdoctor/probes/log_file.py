@@ -1,7 +1,6 @@
 """Streams a log from a file or standard input, in bounded memory."""
 
 import io
-import sys
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -25,7 +24,7 @@ _NOT_LOGS = {b"\x7fELF": "a program", b"GGUF\3": "a model", b"\x89PNG": "a pictu
 
 def read_log(path: str, encoding: str | None = None) -> Iterator[str]:
     """The text, in pieces of whole lines. Bytes that the encoding lacks become U+FFFD."""
-    with open(sys.stdin.fileno() if path == STDIN else path, "rb", closefd=path != STDIN) as file:
+    with open(0 if path == STDIN else path, "rb", closefd=path != STDIN) as file:
         _require_text(file.peek(4096)[:4096], path, encoding)
         try:
             yield from _pieces(file, encoding or "utf-8-sig")

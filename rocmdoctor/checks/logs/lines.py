@@ -19,21 +19,21 @@ _PREFIXES = (
     r"#\d+ \d+\.\d+",  # BuildKit
     r"\d+\.\d\d\.\d{3}\.\d{3} [IWED]\b",  # llama.cpp's --log-timestamps
 )
-_PREFIX = re.compile(f"(?:{'|'.join(_PREFIXES)})*+")
+_PREFIX = re.compile(f"(?:{'|'.join(_PREFIXES)})*")
 
 
-def blocks(pieces: Iterable[str]) -> Iterator[str]:
-    """About BLOCK characters of whole lines at a time, from pieces of one or more lines."""
+def blocks(pieces: Iterable[str]) -> Iterator[tuple[str, bool]]:
+    """About BLOCK characters of whole lines at a time, and whether the block is a full one."""
     held: list[str] = []
     size = 0
     for piece in pieces:
         held.append(piece if piece.endswith("\n") else piece + "\n")
         size += len(piece) + 1
         if size >= BLOCK:
-            yield _plain("".join(held))
+            yield _plain("".join(held)), True
             held, size = [], 0
     if held:
-        yield _plain("".join(held))
+        yield _plain("".join(held)), False
 
 
 def _plain(block: str) -> str:

@@ -8,17 +8,17 @@ import functools
 import itertools
 import re
 import string
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from rocmdoctor.checks.logs.collapse import collapsed_lines
-from rocmdoctor.checks.logs.lines import BLOCK, REACH, bare, blocks
+from rocmdoctor.checks.logs.lines import REACH, bare, blocks
 from rocmdoctor.checks.logs.signatures import EDGE, GAP, Signature, literal_parts, signatures
 from rocmdoctor.errors import InputError
 
 _KEPT = 200  # Different lines for each sign.
-# Lines tried for one literal from each end of a block: of the first and last, and of the others.
-_TRIED, _TRIED_IN_THE_MIDDLE = 500, 8
+_TRIED = 1000  # Lines for one literal. After that, a full block gets two: its first and its last.
 _SPANNED = 400  # Characters for each following line that a pattern may run on into.
 _ENDS = 1 << 16  # How much of the log's start and end is searched for a repeated token.
 
@@ -50,8 +50,9 @@ def scan(pieces: Iterable[str]) -> Signs:
     """Each sign that the log shows, with its lines in order. A repeated line counts once."""
     found: dict[str, dict[tuple[str, ...], Hit]] = {}
     start, head, tail = 0, "", ""
-    for block in blocks(pieces):
-        for name, hit in _hits(block, start):
+    tried: Counter[bytes] = Counter()
+    for block, is_full in blocks(pieces):
+        for name, hit in _hits(block, is_full, start, tried):
             kept = found.setdefault(name, {})
             key = (hit.line, *hit.values.values())
             if len(kept) >= _KEPT and key not in kept:
@@ -70,13 +71,15 @@ def _position(hit: Hit) -> int:
     return hit.position
 
 
-def _hits(block: str, start: int) -> Iterator[tuple[str, Hit]]:
+def _hits(
+    block: str, is_full: bool, start: int, tried: Counter[bytes]
+) -> Iterator[tuple[str, Hit]]:
     # One byte a character, so that positions in the two agree.
     lowered = block.encode("ascii", "replace").lower()
-    is_full = len(block) >= BLOCK
-    most = _TRIED_IN_THE_MIDDLE if start and is_full else _TRIED
     for literal, patterns in _likely_patterns(lowered) if is_full else _patterns().items():
+        most = max(1, (_TRIED - tried[literal]) // 2) if is_full else _TRIED // 2
         for begin, end in _lines_with(literal, lowered, most):
+            tried[literal] += 1
             line = bare(block[begin:end])
             for pattern in patterns:
                 span = pattern.signature.span
@@ -122,10 +125,10 @@ def _excerpt(line: str, match: re.Match[str], longest: int = 300) -> str:
 def _likely_patterns(lowered: bytes) -> Iterator[tuple[bytes, list[_Pattern]]]:
     # Most lines of a long log differ only in their numbers.
     distinct = b"\n".join(set(lowered.translate(None, _DIGITS).split(b"\n")))
-    words = _words(distinct)
+    words, is_varied = _words(distinct), len(distinct) > len(lowered) // 2
     for literal, patterns in _patterns().items():
         likely = [pattern for pattern in patterns if pattern.words <= words]
-        if likely and literal.translate(None, _DIGITS) in distinct:
+        if likely and (is_varied or literal.translate(None, _DIGITS) in distinct):
             yield literal, likely
 
 

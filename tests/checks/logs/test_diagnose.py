@@ -76,6 +76,11 @@ def test_a_failure_is_found_among_many_lines_like_it():
     assert [finding.id for finding in found] == ["binary-missing-arch"]
 
 
+def test_blocks_that_shrink_without_their_colours_are_still_sifted():
+    coloured = "\x1b[32mslot released\x1b[0m\n" * 60_000
+    assert [is_full for _, is_full in lines.blocks([coloured, "end"])] == [True, False]
+
+
 def test_memory_does_not_grow_with_the_log():
     signs = scan.scan(f"error number {n}" for n in range(5000))
     assert 100 < len(signs["complaint"]) <= 200
