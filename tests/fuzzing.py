@@ -3,23 +3,33 @@
 import dataclasses
 import io
 import json
+import os
 import sys
+import tempfile
+import tomllib
 import zipfile
 from collections.abc import Callable
+from pathlib import Path
 
 from rocmdoctor.binaries.code import read_code
 from rocmdoctor.binaries.loader import read_dynamic
 from rocmdoctor.binaries.scan import scan
+from rocmdoctor.checks.logs.diagnose import diagnose
 from rocmdoctor.checks.verdict import assess
+from rocmdoctor.cli.markdown import findings_markdown
 from rocmdoctor.cli.verdict_json import verdict_json
 from rocmdoctor.cli.verdict_view import verdict_markdown
 from rocmdoctor.errors import InputError
+from rocmdoctor.facts.llama_args import LlamaArgs
+from rocmdoctor.model_review import review_model
+from rocmdoctor.probes.log_file import read_log
 from rocmdoctor.probes.machine import probe
 from rocmdoctor.probes.nvidia import parse_nvidia_smi
 from rocmdoctor.probes.offload_arch import parse_offload_arch
 from rocmdoctor.probes.rocminfo import parse_rocminfo
 from rocmdoctor.snapshot import parse_snapshot
 from tests import formats, machines
+from tests.gguf.shapes import Shape, write_model
 from tests.support import REPO
 
 SAMPLES = REPO / "tests/samples"
@@ -86,6 +96,29 @@ def read_tool_output(data, _):
     judge(dataclasses.replace(machines.machine(""), gpus=tuple(gpus)), machines.llama())
 
 
+def read_gguf(data, folder):
+    (folder / "m.gguf").write_bytes(data)
+    os.truncate(folder / "m.gguf", 1 << 24)  # Room for the weights, so that the header is believed.
+    verdict = assess(machines.machine("gfx1100"), machines.llama())
+    json.dumps(review_model(folder / "m.gguf", LlamaArgs(), verdict, launching=False).summary)
+
+
+def read_pasted_log(path):
+    findings = diagnose(read_log(str(path)))
+    assert findings_markdown(findings).replace("\n", "").isprintable()
+
+
+def gguf_header():
+    with tempfile.TemporaryDirectory() as folder:
+        path = write_model(Path(folder, "m.gguf"), Shape(layers=1, vocabulary=8))
+        return path.read_bytes().rstrip(b"\0") + bytes(8)
+
+
+def sample_logs():
+    samples = tomllib.loads((REPO / "tests/checks/logs/samples.toml").read_text())
+    return [log.encode() for _, log, *_ in samples.values()]
+
+
 def wheel_of(member):
     with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as wheel:
         wheel.writestr(zipfile.ZipInfo("a/lib.so"), member, zipfile.ZIP_DEFLATED)
@@ -116,6 +149,8 @@ PARSERS = {
     ),
     "fatbin": Parser(from_file(read_code), [_FATBIN, formats.elf_with({".nv_fatbin": _FATBIN})]),
     "wheel": Parser(from_file(lambda path: scan([path]), "input.whl"), [wheel_of(_ELF)]),
+    "gguf": Parser(read_gguf, [gguf_header()]),
+    "log": Parser(from_file(read_pasted_log), sample_logs()),
     "sysfs": Parser(read_sysfs, [_PROPERTIES]),
     "tools": Parser(
         read_tool_output,

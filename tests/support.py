@@ -1,5 +1,6 @@
 """Ways to run the product, here and in the lab, shared by all tests."""
 
+import functools
 import json
 import os
 import subprocess
@@ -16,10 +17,24 @@ DOWNLOADS = Path(os.environ.get("ROCMDOCTOR_TEST_CACHE", "/tmp/rocmdoctor-tests"
 _STEERING = ("HSA_", "HIP_", "ROCR_", "ROCM_", "CUDA_VISIBLE", "ROCBLAS_", "LLAMA_ARG_", "GGML_")
 
 
+SCHEMAS = {path.stem: path for path in (REPO / "rocmdoctor/schemas").glob("*.json")}
+
+
+@functools.cache
+def schema_of(command):
+    import jsonschema
+
+    return jsonschema.Draft202012Validator(json.loads(SCHEMAS[command].read_text()))
+
+
 class Result(subprocess.CompletedProcess):
     @property
     def json(self):
-        return json.loads(self.stdout)
+        """Every object that a test reads is first held to its command's shipped schema."""
+        value = json.loads(self.stdout)
+        if command := next((word for word in self.args if word in SCHEMAS), None):
+            schema_of(command).validate(value)
+        return value
 
     @property
     def ids(self):

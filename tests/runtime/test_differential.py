@@ -8,7 +8,7 @@ def built(lab):
     return differential.built_targets(lab)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(36))
 def test_real_llama_cpp_does_as_predicted(lab, model, built, seed):
     faults, _, _ = differential.compare(lab, model, built, seed)
     assert faults == []
