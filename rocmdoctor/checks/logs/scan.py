@@ -176,10 +176,15 @@ def _patterns() -> dict[bytes, list[_Pattern]]:
                     evidence=[expression],
                     fix="Give it two or more plain characters outside any group.",
                 )
-            whole = re.sub(r"[a-z0-9]*\0[a-z0-9\0]*", " ", parts)
-            words = frozenset(_words(whole.encode("ascii", "replace")) or _words(literal))
+            words = _needed_words(parts, literal)
             indexed.setdefault(literal, []).append(_Pattern(signature, expression, words))
     return indexed
+
+
+def _needed_words(parts: str, literal: bytes) -> frozenset[bytes]:
+    """Those that a match holds whole; where it has none, the likeliest to be."""
+    whole = re.sub(r"[a-z0-9]*\0[a-z0-9\0]*", " ", parts).encode("ascii", "replace")
+    return frozenset(_words(whole) or sorted(sorted(_words(literal)), key=len)[-1:])
 
 
 def _longest_literal(parts: str) -> bytes:
