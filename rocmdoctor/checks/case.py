@@ -19,6 +19,14 @@ VULKAN_FIX = (
 )
 
 
+def gpu_label(machine: Machine, gpus: Iterable[int]) -> str:
+    """Such as 'GPU 0 and 1 (gfx1031)'."""
+    indices = list(gpus)
+    targets = listing(machine.gpus[index].target for index in indices)
+    numbers = listing(map(str, indices)) if len(indices) <= 4 else ""
+    return f"GPU {numbers} ({targets})" if numbers else f"{len(indices)} GPUs ({targets})"
+
+
 @dataclass(frozen=True)
 class Case:
     machine: Machine
@@ -58,11 +66,7 @@ class Case:
         return any(not gpu.integrated for gpu in self.machine.gpus_of("amd").values())
 
     def label(self, gpus: Iterable[int]) -> str:
-        """Such as 'GPU 0 and 1 (gfx1031)'."""
-        indices = list(gpus)
-        targets = listing(self.machine.gpus[index].target for index in indices)
-        numbers = listing(map(str, indices)) if len(indices) <= 4 else ""
-        return f"GPU {numbers} ({targets})" if numbers else f"{len(indices)} GPUs ({targets})"
+        return gpu_label(self.machine, gpus)
 
     def plan_fix(self) -> tuple[str, ...]:
         """How to apply the plan; nothing where it changes nothing."""
@@ -75,6 +79,6 @@ class Case:
         risky = ["--allow-risky"] * self.allow_risky
         if is_started:
             run = shell_line(["rocmdoctor", "run", *risky, "--", *called])
-            return f"This {plan.describe()}; add your arguments:", command(run)
+            return f"This {plan.describe()} for one launch. Add your arguments:", command(run)
         env = shell_line(["rocmdoctor", "env", *risky, *called])
         return f"This {plan.describe()} in the current shell:", command(f'eval "$({env})"')

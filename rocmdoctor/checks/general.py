@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from rocmdoctor.checks.case import Case
 from rocmdoctor.checks.packages import install_hint
+from rocmdoctor.facts.machine import Machine
+from rocmdoctor.facts.program import Program
 from rocmdoctor.finding import Finding, Severity, command, steps
 from rocmdoctor.targets import UNKNOWN
 from rocmdoctor.text import GIB, MIB, file_name, listing, size_text
@@ -133,10 +135,13 @@ def not_checked(case: Case) -> Iterator[Finding]:
 
 
 def guess(case: Case) -> Iterator[Finding]:
-    if case.program and case.program.guessed_for and case.machine.gpus_of("amd"):
+    return guess_note(case.machine, case.program)
+
+
+def guess_note(machine: Machine, program: Program | None) -> Iterator[Finding]:
+    if program and program.guessed_for and machine.gpus_of("amd"):
         message = (
-            f"What {file_name(case.program.guessed_for)} will load cannot be seen, so "
-            "this is a guess "
+            f"What {file_name(program.guessed_for)} will load cannot be seen, so this is a guess "
             "from the installed rocBLAS. --for PATH names the real program or package."
         )
         yield Finding("not-checked", "info", message)

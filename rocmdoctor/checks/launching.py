@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from rocmdoctor.checks.case import gpu_label
+from rocmdoctor.checks.general import guess_note
 from rocmdoctor.checks.renumbering import corrected_arguments
-from rocmdoctor.checks.verdict import Verdict
+from rocmdoctor.checks.verdict import Verdict, assess
 from rocmdoctor.facts.llama_args import LlamaArgs
 from rocmdoctor.finding import Finding, command, steps
 from rocmdoctor.runtime import filters
@@ -43,7 +45,7 @@ def decide(verdict: Verdict, args: LlamaArgs, run_command: Sequence[str]) -> Dec
     errors = [finding for finding in verdict.findings if finding.severity == "error"]
     if _must_decline(verdict, errors):
         return Decision(None, errors or verdict.findings)
-    return Decision(UNCHANGED, _as_warnings(verdict.findings, program.guessed_for is not None))
+    return Decision(UNCHANGED, _warnings(verdict))
 
 
 def _must_decline(verdict: Verdict, errors: Sequence[Finding]) -> bool:
@@ -58,28 +60,31 @@ def _must_decline(verdict: Verdict, errors: Sequence[Finding]) -> bool:
     return outcome == "fails" or "override-wrong" in ids
 
 
-def _as_warnings(findings: Sequence[Finding], is_guess: bool) -> list[Finding]:
+def _warnings(verdict: Verdict) -> list[Finding]:
     """Notes are left to `check`, but for the one that owns up to a guess."""
-    return [
-        replace(finding, severity="warning") if finding.severity == "error" else finding
-        for finding in findings
-        if finding.severity != "info" or (is_guess and "a guess" in finding.message)
-    ]
+    problems = (finding for finding in verdict.findings if finding.severity != "info")
+    warnings = [replace(finding, severity="warning") for finding in problems]
+    return [*warnings, *guess_note(verdict.machine, verdict.program)]
+
+
+def under(plan: Plan, verdict: Verdict) -> Verdict:
+    """The verdict once the plan is applied."""
+    if not plan.change_count:
+        return verdict
+    return assess(replace(verdict.machine, env=plan.apply(verdict.machine.env)), verdict.program)
 
 
 def left_by(plan: Plan, verdict: Verdict) -> list[Finding]:
     """What is still worth saying once the plan is applied."""
-    is_guess = bool(verdict.program and verdict.program.guessed_for)
-    left = [finding for finding in verdict.findings if plan.describe() not in finding.fix]
     gpus, kept = verdict.machine.gpus, {device.gpu for device in plan.prediction.devices}
     lost = [
-        d for d in verdict.prediction.devices if d.gpu not in kept and not gpus[d.gpu].integrated
+        d.gpu
+        for d in verdict.prediction.devices
+        if d.gpu not in kept and not gpus[d.gpu].integrated
     ]
-    if lost:
-        names = ", ".join(f"GPU {d.gpu} ({gpus[d.gpu].target})" for d in lost[:8])
-        message = f"{names} cannot work together with the rest, and is hidden."
-        left.append(Finding("binary-missing-arch", "warning", message))
-    return _as_warnings(left, is_guess)
+    message = f"{gpu_label(verdict.machine, lost)} cannot run this with the rest, and is hidden."
+    hidden = [Finding("binary-missing-arch", "warning", message)] if lost else []
+    return [*hidden, *_warnings(under(plan, verdict))]
 
 
 def _hiding_all(verdict: Verdict) -> Plan:

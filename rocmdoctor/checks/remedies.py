@@ -9,11 +9,10 @@ from rocmdoctor.runtime.build_targets import claim_for
 from rocmdoctor.runtime.planner import plan
 from rocmdoctor.targets import chips
 from rocmdoctor.text import listing, shell_line
-from rocmdoctor.versions import parse_version
 
 
 def without_plan(case: Case, gpus: Sequence[int]) -> tuple[str, ...]:
-    """The lines of a fix, the least effort last but for the command that ends it."""
+    """The lines of a fix."""
     machine, program = case.machine, case.program
     if machine.gpus[gpus[0]].vendor == "nvidia":
         return _rebuild(case, [machine.gpus[gpu].target for gpu in gpus])
@@ -27,13 +26,13 @@ def without_plan(case: Case, gpus: Sequence[int]) -> tuple[str, ...]:
         return (*_risky_way(case), *_rebuild(case, [claim or "" for claim in claims]))
     real = machine.gpus[gpus[claims.index(None)]].target
     first = chips()[real].rocblas if real in chips() else ""
-    is_later = first and parse_version(first) > case.rules.version
-    which = f"ROCm {first} or later" if is_later else "A ROCm build"
+    known = f", as AMD's ROCm {first} and later do" if first else ""
     return (
         *_risky_way(case),
-        f"Rebuilding alone will not do. {which} with rocBLAS for {real} is needed, then a "
-        f"build for it (rocmdoctor build --source . --target {real}).",
-        "Or use Vulkan, which needs no ROCm. In a llama.cpp checkout:",
+        f"Rebuilding alone will not do: rocBLAS must have {real} too{known}. With such a ROCm, "
+        "in a llama.cpp checkout:",
+        command(shell_line(["rocmdoctor", "build", "--source", ".", "--target", real])),
+        "Or use Vulkan, which needs no ROCm:",
         VULKAN_FIX[-1],
     )
 

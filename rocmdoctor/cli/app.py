@@ -56,9 +56,13 @@ def build_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
     for name in names:
         module = importlib.import_module(f"rocmdoctor.cli.{name}")
         settings = getattr(module, "CONTEXT", None)
-        app.command(name, epilog=_epilog(module.EXAMPLES), context_settings=settings)(
-            module.command
+        register = app.command(
+            name,
+            short_help=module.command.__doc__,
+            epilog=_epilog(module.EXAMPLES),
+            context_settings=settings,
         )
+        register(module.command)
     return app
 
 
@@ -83,6 +87,8 @@ def invoke(arguments: Sequence[str]) -> int:
     own_arguments = arguments[: arguments.index("--")] if "--" in arguments else arguments
     try:
         app = typer.main.get_command(build_app(asked or COMMANDS))
+        # It would edit a shell profile; --show-completion prints the same script.
+        app.params = [param for param in app.params if param.name != "install_completion"]
         status = app.main(list(arguments) or ["--help"], "rocmdoctor", standalone_mode=False)
     except (KeyboardInterrupt, typer.Abort):
         return 128 + signal.SIGINT

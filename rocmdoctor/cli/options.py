@@ -11,7 +11,7 @@ from rocmdoctor.errors import InputError
 ProgramName = Annotated[
     str | None,
     typer.Argument(
-        metavar="[PROGRAM]",
+        metavar="PROGRAM",
         help="A program, a library or a Python package's folder. Default: the installed rocBLAS.",
     ),
 ]

@@ -145,15 +145,13 @@ def _launch(argv: list[str], env: Mapping[str, str], replace_self: bool) -> "End
 
 
 def _diagnose(ending: "Ending", verdict: "Verdict", plan: "Plan", allow_risky: bool) -> None:
+    from rocmdoctor.checks.launching import under
     from rocmdoctor.checks.logs.diagnose import diagnose
-    from rocmdoctor.checks.verdict import assess
 
-    machine = replace(verdict.machine, env=plan.apply(verdict.machine.env))
-    as_launched = assess(machine, verdict.program, allow_risky=allow_risky)
     # A shell would have printed the signal's name, and logs that people paste have it.
     last_word = signal.strsignal(ending.signal_number) if ending.signal_number else None
     lines = [ending.stderr_end, last_word or ""]
-    findings = diagnose(lines, failed=True, verdict=as_launched, allow_risky=allow_risky)
+    findings = diagnose(lines, failed=True, verdict=under(plan, verdict), allow_risky=allow_risky)
     has_gpu_code = verdict.program and verdict.program.vendors and not verdict.program.guessed_for
     if not (has_gpu_code and ending.signal_number):  # A program that gave up has said why.
         findings = [finding for finding in findings if finding.id != "log-not-recognised"]

@@ -144,7 +144,6 @@ def show_details(verdict: Verdict, rejected: Sequence[Rejection], with_sources: 
     sections = {
         "Sources": source_rows(verdict.machine) if with_sources else [],
         "Files": [[file.path, ""] for file in program.code] if program and with_sources else [],
-        "Options turned down": [[each.option, each.reason] for each in rejected],
     }
     if program and program.rocblas and with_sources:
         sections["Files"].append([program.rocblas.path, ""])
@@ -154,6 +153,14 @@ def show_details(verdict: Verdict, rejected: Sequence[Rejection], with_sources: 
             for label, text in rows:
                 output.paragraph(text, f"  {label:<18} ")
             output.line()
+    by_reason: dict[str, list[str]] = {}
+    for each in rejected:
+        by_reason.setdefault(each.reason, []).append(each.option)
+    if by_reason:
+        output.line(("Options turned down", "bold"))
+        for reason, options in by_reason.items():
+            output.paragraph(f"{', '.join(options)}: {reason}.", "  - ")
+        output.line()
 
 
 def verdict_markdown(verdict: Verdict, findings: Sequence[Finding]) -> str:

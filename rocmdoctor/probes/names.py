@@ -18,4 +18,8 @@ def product_name(target: str | None, device_id: int, revision: int | None) -> st
             if found := re.search(row, read_text(table) or ""):
                 return found[1].strip()
     chip = chips().get(target or "")
-    return f"AMD {chip.products}" if chip else f"AMD GPU {device_id:#06x}"
+    return (
+        f"AMD {chip.products}{' series' * (not chip.integrated)}"
+        if chip
+        else f"AMD GPU {device_id:#06x}"
+    )

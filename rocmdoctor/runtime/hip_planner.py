@@ -132,7 +132,7 @@ class HipPlanner:
         if not is_native:
             lacking += self._linked_libraries_lacking(devices[0])
         if lacking:
-            self._reject(option, f"{claim} is missing from {listing(lacking)}")
+            self._reject(option, f"there is no code for it in {listing(lacking)}")
         return bool(devices[0].loads) and not lacking
 
     def _linked_libraries_lacking(self, device: Device) -> list[str]:
