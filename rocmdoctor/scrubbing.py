@@ -12,6 +12,9 @@ _FIXED_FIELDS = frozenset(
 )
 _SERIAL = re.compile(r"((?:GPU|MIG)-(?=[0-9a-f])|\b(?=[0-9a-f]{16}\b))([0-9a-f-]+)", re.IGNORECASE)
 _HOMES = r"/(?:var/)?home/[^/\s:]+|/mnt/[a-z]/Users/[^/:]+|/(?:run/)?media/[^/\s:]+"
+# As a name, each of these is nobody's; replacing it would only spoil paths and commands.
+_COMMON_WORDS = {"", "llama", "ollama", "rocm", "cuda", "hip", "ggml", "torch", "main", "server"}
+_COMMON_WORDS |= {"usr", "opt", "lib", "bin", "build", "linux", "gpu"}
 _STAND_IN_DIGITS = "abcdef0123456789"
 
 
@@ -20,7 +23,7 @@ class Scrubber:
         own = [re.escape(home.rstrip("/")) + r"(?![\w.-])" for home in homes if home.strip("/")]
         self._homes = re.compile("|".join([*own, _HOMES]))
         self._stand_ins = dict.fromkeys(hosts, "host") | dict.fromkeys(users, "user")
-        names = sorted(filter(None, self._stand_ins), key=len, reverse=True)
+        names = sorted(self._stand_ins.keys() - _COMMON_WORDS, key=len, reverse=True)
         either = "|".join(map(re.escape, names)) or "(?!)"
         self._names = re.compile(rf"(?<![^\W_])(?:{either})(?![^\W_])")
         self._digits_after: dict[str, list[str]] = {}

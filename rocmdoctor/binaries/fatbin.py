@@ -32,9 +32,10 @@ class _Entry(NamedTuple):
 
     def image(self) -> Image | None:
         suffix = "a" if self.flags & _ARCH_SPECIFIC else "f" if self.flags & _FAMILY else ""
-        if self.kind == _PTX:
-            return Image(f"compute_{self.sm}{suffix}", self.major * 10 + self.minor)
-        return Image(f"sm_{self.sm}{suffix}") if self.kind == _CUBIN else None
+        prefix = {_PTX: "compute", _CUBIN: "sm"}.get(self.kind)
+        return (
+            Image(f"{prefix}_{self.sm}{suffix}", self.major * 10 + self.minor) if prefix else None
+        )
 
 
 def cubin_image(header: Header) -> Image:

@@ -18,8 +18,16 @@ from rocmdoctor.probes.installs import library_folders
 from rocmdoctor.probes.tensile import hipblaslt_folder, rocblas_folder
 from rocmdoctor.versions import version_text
 
-_AMD_LIBRARY = re.compile(r"lib(amdhip|amd_comgr|hsa|hip|roc|rccl|MIOpen|magma|aotriton|ggml-hip)")
-_NVIDIA_LIBRARY = re.compile(r"lib(cu(da|blas|dnn|fft|rand|solver|sparse)|nv|nccl|ggml-cuda)")
+_AMD_LIBRARY = re.compile(
+    r"lib(amdhip64|amd_comgr|hsa-[\w-]+|hsakmt|rccl|MIOpen|magma|aotriton\w*|ggml-hip"
+    r"|(hip|roc)(blas|sparse)(lt)?|(hip|roc)(solver|fft|rand)|hiprtc|roctx64|roctracer64)\.so"
+)
+_NVIDIA_LIBRARY = re.compile(
+    r"lib(cuda|cudart|cu(blas|sparse)(Lt)?|cudnn\w*|cufft|curand|cusolver|nccl|nvrtc|nvJitLink"
+    r"|nvidia-[\w-]+|ggml-cuda)\.so"
+)
+# Past this, a file holds NVIDIA's static libraries, whose containers are each for a few GPUs.
+_MOST_OWN_CONTAINERS = 500
 _OTHER_BACKEND_LIBRARIES = {"libvulkan.": "vulkan", "libsycl.": "sycl", "libOpenCL.": "opencl"}
 # What a Python package opens first, best first.
 _PACKAGE_ENTRIES = (
@@ -100,6 +108,7 @@ def _vendor_of(*names: str) -> Vendor | None:
 def _missing(unresolved: Unresolved, process: Process, opened: str | None) -> MissingLibrary:
     """`opened` is the plugin that is lost for it; without one, the program cannot start."""
     name, needer = unresolved.name, unresolved.needed_by
+    is_path = "/" in name
     nearby = [needer.origin, process.main.origin, os.path.join(process.main.origin, "../lib")]
     for pattern in ("/opt/rocm*/lib", "/opt/rocm/core*/lib", "/usr/local/cuda*/lib64"):
         nearby += sorted(glob.glob(pattern))
@@ -109,7 +118,7 @@ def _missing(unresolved: Unresolved, process: Process, opened: str | None) -> Mi
         needer.path,
         fatal=opened is None,
         vendor=_vendor_of(os.path.basename(opened or ""), needer.name, name),
-        found_in=next(map(os.path.normpath, found), None),
+        found_in=None if is_path else next(map(os.path.normpath, found), None),
     )
 
 
@@ -181,7 +190,8 @@ def _is_called(library: Loaded, process: Process) -> bool:
 def _with_role(code: CodeFile, file: Loaded, process: Process) -> CodeFile:
     if file.name.startswith("librocblas"):
         return replace(code, role="blas")
-    if file.name.startswith("libtorch"):
+    is_vast = code.vendor == "nvidia" and code.bundle_count > _MOST_OWN_CONTAINERS
+    if file.name.startswith("libtorch") or (is_vast and not _NVIDIA_LIBRARY.match(file.name)):
         return replace(code, role="framework")
     if file is process.main or file.name.startswith(("libggml", "libllama")):
         return code
@@ -213,6 +223,12 @@ def _other_backends(process: Process) -> tuple[str, ...]:
     return tuple(backend for backend in plugins.OTHER_GPU_BACKENDS if backend in found)
 
 
+def _opens_or_starts_others(process: Process) -> bool:
+    with open_blob(process.main.path) as blob:
+        _, imported = elf.read_symbols(blob)
+    return any(re.fullmatch(r"dlm?open|exec[lv]p?e?|posix_spawnp?", name) for name in imported)
+
+
 def _skips_igpus(ggml: Loaded | None) -> bool | None:
     """ggml began to in May 2026, after release 0.9; it is confirmed for 0.27."""
     if ggml is None:
@@ -241,6 +257,7 @@ def _describe(process: Process, env: Mapping[str, str]) -> Program:
         cuda_version=version_text(file_version(cuda)[:2]) or None if cuda else None,
         other_backends=_other_backends(process),
         uses_ggml=uses_ggml,
+        may_load_more=not uses_ggml and not code and not hip and _opens_or_starts_others(process),
         skips_igpus=uses_ggml and _skips_igpus(process.find("libggml-base")),
         unread=tuple(dict.fromkeys(process.unread)),
         rocm_files=tuple(_rocm_files(process)),

@@ -6,37 +6,29 @@ from rocmdoctor.checks.case import VULKAN_FIX, Case
 from rocmdoctor.checks.packages import install_hint
 from rocmdoctor.facts.machine import Host, PciCard
 from rocmdoctor.finding import Finding, Severity, command, steps
-from rocmdoctor.targets import chips, is_integrated
+from rocmdoctor.runtime.hip_devices import is_before_rocm, wanted_idle_cards
+from rocmdoctor.targets import chips
 from rocmdoctor.versions import parse_version
 
 _KERNEL_LOG = command("sudo dmesg | grep -iE 'amdgpu|kfd'")
 
 
 def cards_without_compute(case: Case) -> Iterator[Finding]:
-    machine, host = case.machine, case.machine.host
-    gpus = machine.gpus_of("amd").values()
-    if not case.concerns("amd") or host.system != "linux" or host.withheld_gpus:
+    machine, gpus = case.machine, case.machine.gpus_of("amd").values()
+    if not case.concerns("amd") or not machine.idle_amd_cards:
         return
-    served = {gpu.pci.rpartition(".")[0] for gpu in gpus if gpu.pci}
-    idle = [
-        c for c in machine.cards if c.vendor == "amd" and c.pci.rpartition(".")[0] not in served
-    ]
-    if not idle or any(gpu.pci is None for gpu in gpus):
-        return
-    card = min(idle, key=lambda card: is_integrated(card.target or ""))
-    if not any(not gpu.integrated for gpu in gpus) and not (
-        gpus and is_integrated(card.target or "")
-    ):
-        yield _why_idle(card, host, "error")
-    elif card.driver != "vfio-pci" and not is_integrated(card.target or ""):
-        yield _why_idle(card, host, "warning")
+    if wanted := wanted_idle_cards(machine):
+        has_discrete = any(not gpu.integrated for gpu in gpus)
+        yield _why_idle(wanted[0], machine.host, "warning" if has_discrete else "error")
+    elif not machine.gpus:
+        yield _why_idle(machine.idle_amd_cards[0], machine.host, "error")
 
 
 def _why_idle(card: PciCard, host: Host, severity: Severity) -> Finding:
     evidence = (f"PCI {card.pci}: {card.name}, driver: {card.driver or 'none'}",)
     chip = chips().get(card.target or "")
-    if chip and "never" in (chip.rocr, chip.hip):
-        message = f"ROCm has never run on the {card.name} ({chip.name})."
+    if is_before_rocm(card):
+        message = f"ROCm has never run on the {card.name}."
         return Finding("gpu-unsupported", severity, message, evidence, steps(*VULKAN_FIX))
     is_unblocked = host.amdgpu_loaded or not host.amdgpu_blocked_by
     if chip and is_unblocked and _kernel_is_older(host, chip.linux):
@@ -140,7 +132,7 @@ def wsl(case: Case) -> Iterator[Finding]:
 
 def _wsl_without_agent(case: Case) -> Finding:
     machine = case.machine
-    asked = next((r for r in machine.readings if r.source == "rocminfo" and not r.absent), None)
+    asked = machine.answer_of("rocminfo")
     if not asked:
         message = "On WSL2 only rocminfo can name an AMD GPU, and it could not be asked."
         return Finding(

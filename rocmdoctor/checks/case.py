@@ -8,7 +8,7 @@ from rocmdoctor.facts.machine import Machine, Vendor
 from rocmdoctor.facts.program import Program
 from rocmdoctor.finding import command
 from rocmdoctor.runtime.hip import rules_for
-from rocmdoctor.runtime.hip_devices import Enumeration, enumerate_hip
+from rocmdoctor.runtime.hip_devices import Enumeration, enumerate_hip, wanted_idle_cards
 from rocmdoctor.runtime.hip_rules import HipRules
 from rocmdoctor.runtime.outcomes import Plan, Prediction
 from rocmdoctor.text import listing, shell_line
@@ -51,6 +51,12 @@ class Case:
     @property
     def subject(self) -> str:
         return self.named_program.name if self.named_program else "ROCm"
+
+    @property
+    def awaits_card(self) -> bool:
+        """Only an iGPU is left because a card's driver is at fault, which is the one cause."""
+        has_discrete = any(not gpu.integrated for gpu in self.machine.gpus)
+        return not self.plan and not has_discrete and bool(wanted_idle_cards(self.machine))
 
     def hardware(self, vendor: Vendor) -> bool:
         machine = self.machine

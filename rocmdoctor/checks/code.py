@@ -31,10 +31,19 @@ def missing_code(case: Case) -> Iterator[Finding]:
     gpus, devices = case.machine.gpus, case.prediction.devices
     lacking = [device for device in devices if _own_gaps(case, device)]
     discrete = [device for device in devices if not gpus[device.gpu].integrated]
+    if case.awaits_card:
+        return
     if culprits := [device for device in lacking if device in discrete or not discrete]:
         yield _mismatch(case, culprits)
     elif lacking and case.plan and case.plan.change_count:
         yield _igpu_in_the_way(case, lacking)
+    elif lacking and case.plan and case.program and not case.program.skips_igpus:
+        message = (
+            f"There is no code for the integrated {case.label(d.gpu for d in lacking)}. "
+            "That matters "
+            "only to a program that uses every GPU, as llama.cpp did until May 2026."
+        )
+        yield Finding("igpu-selected", "info", message)
     elif case.prediction.error == SEGFAULT and not devices and case.rules.crashes_on_three_targets:
         message = "HIP 6.0 crashes when GPUs of three different targets are visible."
         yield Finding("gpu-crash", "error", message, fix=steps(*case.plan_fix()))

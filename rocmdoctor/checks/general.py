@@ -33,7 +33,12 @@ def no_gpu(case: Case) -> Iterator[Finding]:
 
 def wrong_kind_of_build(case: Case) -> Iterator[Finding]:
     program, gpus = case.named_program, case.machine.gpus
-    if not program or not gpus or program.unread or any(m.fatal for m in program.missing):
+    if (
+        not program
+        or not gpus
+        or program.unread
+        or any(m.fatal or not m.vendor for m in program.missing)
+    ):
         return
     if any(case.concerns(gpu.vendor) for gpu in gpus):
         return
@@ -41,6 +46,14 @@ def wrong_kind_of_build(case: Case) -> Iterator[Finding]:
         message = (
             f"{program.name} uses {listing(program.other_backends)}, which rocmdoctor does "
             "not look into."
+        )
+        yield Finding("not-checked", "info", message)
+        return
+    if program.may_load_more:
+        message = (
+            f"{program.name} shows no GPU code, but it opens libraries or starts "
+            "programs by itself, "
+            "and those cannot be seen. Check the one that has the code."
         )
         yield Finding("not-checked", "info", message)
         return
@@ -65,7 +78,7 @@ def wrong_kind_of_build(case: Case) -> Iterator[Finding]:
 def small_carve_out(case: Case) -> Iterator[Finding]:
     devices = (case.plan.prediction if case.plan else case.prediction).devices
     gpus = [case.machine.gpus[device.gpu] for device in devices]
-    if not gpus or not all(gpu.integrated for gpu in gpus):
+    if not gpus or not all(gpu.integrated for gpu in gpus) or case.awaits_card:
         return
     # Newer kernels let an APU allocate from system RAM, and then offer that as its pool.
     usable = max(gpus[0].pool_bytes or 0, gpus[0].vram_bytes or 0)

@@ -24,10 +24,7 @@ _HANDS_OVER_TO_HIPBLASLT = ("gfx1200", "gfx1201")
 def missing_library(case: Case) -> Iterator[Finding]:
     program = case.program
     missing = [
-        library
-        for library in (program.missing if program else ())
-        if (library.fatal and case.named_program)
-        or (library.vendor and case.hardware(library.vendor) and case.concerns(library.vendor))
+        library for library in (program.missing if program else ()) if _matters(case, library)
     ]
     if not missing:
         return
@@ -39,7 +36,21 @@ def missing_library(case: Case) -> Iterator[Finding]:
     )
     severity: Severity = "warning" if case.prediction.outcome == "gpu" else "error"
     message = f"{needer} needs {names}, which the loader will not find, so {effect}."
+    if "/" in first.name:
+        message = f"{first.name} is missing or is no library for this machine, so {effect}."
     yield Finding("library-not-found", severity, message, fix=steps(*_how_to_get(case, first)))
+
+
+def _matters(case: Case, library: MissingLibrary) -> bool:
+    driver, vendor = case.machine.nvidia, library.vendor
+    lacks_driver = case.hardware("nvidia") and not (driver.version and driver.has_device_files)
+    if library.name.startswith("libcuda.so") and lacks_driver and not case.machine.gpus_of("amd"):
+        return False  # It comes with the driver, whose own finding says what to do.
+    if library.fatal:
+        return bool(case.named_program) or case.hardware("amd")
+    if vendor:
+        return case.hardware(vendor) and case.concerns(vendor)
+    return case.machine.has_gpu_hardware and case.prediction.outcome != "gpu"
 
 
 def _how_to_get(case: Case, library: MissingLibrary) -> tuple[str, ...]:
@@ -47,6 +58,8 @@ def _how_to_get(case: Case, library: MissingLibrary) -> tuple[str, ...]:
         folder = shell_word(library.found_in)
         export = f'export LD_LIBRARY_PATH={folder}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"'
         return f"It is in {library.found_in}:", command(export)
+    if "/" in library.name:
+        return ("Install or build it again.",)
     host, need = case.machine.host, _PACKAGES.get(library.name.partition(".so")[0])
     if need == "nvidia-driver" and not case.hardware("nvidia"):
         return (
@@ -67,7 +80,9 @@ def mixed_installs(case: Case) -> Iterator[Finding]:
     folders: dict[str, list[str]] = {}
     for path in files:
         store = next((store for store in _PACKAGE_STORES if store in path), None)
-        folders.setdefault(store or path.rpartition("/")[0], []).append(file_name(path))
+        # Fedora has kept rocBLAS for each family of GPUs in a folder of its own.
+        folder = path.rpartition("/")[0].partition("/rocm/gfx")[0]
+        folders.setdefault(store or folder, []).append(file_name(path))
     if len(folders) > 1:
         yield Finding(
             "libraries-mixed",

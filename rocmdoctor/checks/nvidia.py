@@ -11,7 +11,11 @@ from rocmdoctor.targets import UNKNOWN
 
 def driver_state(case: Case) -> Iterator[Finding]:
     machine, driver, host = case.machine, case.machine.nvidia, case.machine.host
-    cards = [card for card in machine.cards if card.vendor == "nvidia"]
+    cards = [
+        c
+        for c in machine.cards
+        if c.vendor == "nvidia" and (c.driver != "vfio-pci" or not machine.gpus)
+    ]
     gpus = machine.gpus_of("nvidia").values()
     answered = any(gpu.target != UNKNOWN for gpu in gpus)
     if not case.concerns("nvidia") or answered or not (cards or gpus or driver.smi_error):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from rocmdoctor.checks.case import Case
 from rocmdoctor.checks.remedies import without_plan
@@ -139,8 +140,25 @@ def hidden_devices(case: Case) -> Iterator[Finding]:
         "devices-hidden",
         "error",
         f"{settings} hides every GPU.{note}",
-        fix=steps("Unless a scheduler set it, or you want the CPU:", command(f"unset {names[-1]}")),
+        fix=steps(
+            "Unless a scheduler set it, or you want the CPU:",
+            command(f"unset {_to_unset(case, names[-1])}"),
+        ),
     )
+
+
+def _to_unset(case: Case, culprit: str) -> str:
+    """The culprit, and each other filter that would go on hiding every AMD GPU without it."""
+    names = [culprit]
+    for other in (filters.HIP, filters.CUDA, filters.ROCR):
+        env = {name: value for name, value in case.machine.env.items() if name not in names}
+        if (
+            case.hip.opened
+            and other in env
+            and not permitted_agents(replace(case.machine, env=env), case.rules)
+        ):
+            names.append(other)
+    return " ".join(names)
 
 
 def _filters_hiding_all(case: Case) -> Iterator[str]:

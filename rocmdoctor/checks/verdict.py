@@ -53,8 +53,9 @@ class Verdict:
 
 
 def assess(machine: Machine, program: Program | None, *, allow_risky: bool = False) -> Verdict:
-    if program and program.kind == "installed" and not machine.gpus_of("amd") and machine.gpus:
-        program = None  # An installed rocBLAS says nothing about an NVIDIA GPU.
+    is_nvidias = {gpu.vendor for gpu in machine.gpus if not gpu.integrated} == {"nvidia"}
+    if program and program.kind == "installed" and is_nvidias:
+        program = None  # An installed rocBLAS says nothing about that GPU.
     prediction = predict(machine, program)
     case = Case(
         machine, program, prediction, plan(machine, program, allow_risky=allow_risky), allow_risky

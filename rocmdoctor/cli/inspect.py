@@ -1,6 +1,7 @@
 """rocmdoctor inspect: the GPU code in files."""
 
 import os
+import re
 import sys
 from typing import TYPE_CHECKING, Annotated
 
@@ -35,6 +36,15 @@ def command(
     notes: list[Finding] = []
     found: dict[str, CodeFile] = {}
     for path in map(_located, paths):
+        if re.search(r"\.(a|tar|tgz|gz|xz|bz2|zst|7z|deb|rpm|conda)$", path) and os.path.isfile(
+            path
+        ):
+            failures.append(
+                InputError(
+                    f"{path} is an archive, and of those only wheels and zips are read.",
+                    fix="Unpack it, and inspect the folder.",
+                )
+            )
         for file in scan([path, *_loaded_by(path, notes)], failures.append):
             found.setdefault(os.path.realpath(file.path), file)
     findings = [*(failure.finding for failure in failures), *notes]

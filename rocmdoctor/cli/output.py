@@ -39,16 +39,23 @@ def width() -> int:
 
 def write(text: str, *, stderr: bool = False) -> None:
     """Text that is already safe, such as JSON or a quoted script, as it is."""
-    stream = sys.stderr if stderr else sys.stdout
+    if not (stream := sys.stderr if stderr else sys.stdout):
+        return
     encoding = stream.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    except OSError:
+        if not stderr:
+            raise
+        sys.stderr = None  # Having nowhere to say things is no reason to stop doing them.
 
 
 def line(*spans: Span, stderr: bool = False) -> None:
     """One line, never wrapped; styled on a terminal."""
     pieces = [(span, "") if isinstance(span, str) else span for span in spans]
     pieces = [(printable(text), style) for text, style in pieces]
-    if (sys.stderr if stderr else sys.stdout).isatty() and not os.environ.get("NO_COLOR"):
+    stream = sys.stderr if stderr else sys.stdout
+    if stream and stream.isatty() and not os.environ.get("NO_COLOR"):
         from rich.text import Text
 
         console(stderr).print(Text.assemble(*pieces))

@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
@@ -64,7 +65,9 @@ def command(
     verdict = assess(machine, program, allow_risky=allow_risky)
     args = LlamaArgs(tuple(arguments), env)
     own_options = ["--allow-risky"] * allow_risky + (["--for", plan_for] if plan_for else [])
-    decision = decide(verdict, args, ["rocmdoctor", "run", *own_options, "--", name])
+    decision = decide(
+        verdict, args, ["rocmdoctor", "run", *own_options, "--", name], allow_risky=allow_risky
+    )
     findings += decision.findings
     if decision.plan is None and not force:
         output.show_findings(findings, stderr=True)
@@ -76,11 +79,11 @@ def command(
         findings += review_model(None, args, verdict, launching=True).findings
     plan = decision.plan or UNCHANGED
     output.show_findings(findings, stderr=True)
-    _say(f"{path}: {plan.describe()}" + " (-ngl 0: GPUs hidden)" * (plan.outcome == "cpu"))
+    _say(f"{path}: {plan.describe()}" + ", to stay on the CPU" * (plan.outcome == "cpu"))
     if dry_run:
         output.line(plan.command([path, *arguments]), stderr=True)
         return
-    ending = _launch([path, *arguments], plan.apply(env), replace_self)
+    ending = _launch([path, *arguments], plan.apply(env), replace_self or not sys.stderr)
     if ending.status and not ending.was_interrupted and ending.signal_number != signal.SIGPIPE:
         _diagnose(ending, verdict, plan, allow_risky)
     raise typer.Exit(ending.status)

@@ -124,6 +124,20 @@ class Machine:
         """Usable or not."""
         return bool(self.gpus or self.cards or self.host.withheld_gpus)
 
+    @property
+    def idle_amd_cards(self) -> list[PciCard]:
+        """Those on the bus that KFD does not offer, where that can be told."""
+        addresses = [gpu.pci for gpu in self.gpus if gpu.vendor == "amd"]
+        if None in addresses or self.host.withheld_gpus or self.host.system != "linux":
+            return []
+        served = {address.rpartition(".")[0] for address in addresses if address}
+        amd = (card for card in self.cards if card.vendor == "amd")
+        return [card for card in amd if card.pci.rpartition(".")[0] not in served]
+
+    def answer_of(self, source: str) -> Reading | None:
+        """None where that source was not asked."""
+        return next((r for r in self.readings if r.source == source and not r.absent), None)
+
     def gpus_of(self, vendor: Vendor) -> dict[int, Gpu]:
         """That vendor's GPUs, by their index in `gpus`."""
         return {index: gpu for index, gpu in enumerate(self.gpus) if gpu.vendor == vendor}

@@ -15,7 +15,7 @@ class Image:
     """Code for one target: gfx90a:xnack-, gfx11-generic, amdgcnspirv, sm_90a or compute_80."""
 
     target: str
-    version: int | None = None  # The code object version, or the PTX version (87 for 8.7).
+    version: int | None = None  # The code object version, or that of PTX or a cubin (87 for 8.7).
 
 
 @dataclass(frozen=True)
@@ -110,6 +110,7 @@ class Program:
     cuda_version: str | None = None  # Of the CUDA runtime that it loads.
     other_backends: tuple[str, ...] = ()  # vulkan, sycl, opencl, metal ...
     uses_ggml: bool = False
+    may_load_more: bool = False  # It shows no GPU code, but opens libraries or starts programs.
     skips_igpus: bool | None = False  # Leaves an iGPU unused beside a discrete GPU; None: unknown.
     started_by: str | None = None  # The script, interpreter or wrapper that will load it.
     guessed_for: str | None = None  # The script or wrapper that this only stands in for.

@@ -87,7 +87,7 @@ class _Signals:
 
 @contextlib.contextmanager
 def _stderr_channel() -> Iterator[tuple[int, int]]:
-    """Our end and the program's. Where stderr is a terminal, so is the program's."""
+    """Our end, and the program's, which the caller closes. A terminal gets a terminal."""
     if os.isatty(_STDERR):
         import termios
 
@@ -109,15 +109,22 @@ def _stderr_channel() -> Iterator[tuple[int, int]]:
     finally:
         signal.signal(signal.SIGWINCH, signal.SIG_DFL)
         os.close(ours)
-        os.close(theirs)
 
 
-def _relay(chunk: bytes) -> None:
+def _relay(source: int, kept: bytearray) -> bool:
+    """Passes on what is waiting. False once every writer has gone."""
+    try:
+        chunk = unsent = os.read(source, 1 << 16)
+    except OSError:  # A pty's way to say so.
+        return False
+    kept += chunk
+    del kept[:-KEPT_STDERR_BYTES]
     with contextlib.suppress(OSError):  # A closed stderr is no reason to stop the program.
-        while chunk:
+        while unsent:
             select.select([], [_STDERR], [])  # Another process may have made it non-blocking.
             with contextlib.suppress(BlockingIOError):
-                chunk = chunk[os.write(_STDERR, chunk) :]
+                unsent = unsent[os.write(_STDERR, unsent) :]
+    return bool(chunk)
 
 
 def supervise(argv: Sequence[str], env: Mapping[str, str]) -> Ending:
@@ -128,24 +135,32 @@ def supervise(argv: Sequence[str], env: Mapping[str, str]) -> Ending:
     signal.set_wakeup_fd(waker)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     with _stderr_channel() as (ours, theirs):
-        child = subprocess.Popen(argv, env=env, stderr=theirs, close_fds=False)
+        try:
+            child = subprocess.Popen(argv, env=env, stderr=theirs, close_fds=False)
+        finally:
+            os.close(theirs)
         signals.watch(child)
+        sources = [ours, woken]
         reads_left = 64  # After its end: all that the channel can hold, and no more from a daemon.
         while reads_left:
             has_ended = child.poll() is not None
-            ready, _, _ = select.select([ours, woken], [], [], 0 if has_ended else None)
+            ready, _, _ = select.select(sources, [], [], 0 if has_ended else None)
             if woken in ready:
                 os.read(woken, 4096)
-            if ours in ready:
-                chunk = os.read(ours, 1 << 16)
-                _relay(chunk)
-                kept += chunk
-                del kept[:-KEPT_STDERR_BYTES]
+            if ours in ready and not _relay(ours, kept):
+                sources.remove(ours)
             if has_ended:
                 reads_left = reads_left - 1 if ours in ready else 0
             else:
                 signals.forward(child)
         signals.dismiss()
+        if ours in sources:  # Something that it left running would die at its next log line.
+            subprocess.Popen(
+                ["/bin/sh", "-c", "trap '' INT HUP; exec cat"],
+                stdin=ours,
+                stdout=_STDERR,
+                stderr=subprocess.DEVNULL,
+            )
     number = -child.returncode if child.returncode < 0 else None
     status = 128 + number if number else child.returncode
     return Ending(

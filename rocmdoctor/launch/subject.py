@@ -24,6 +24,7 @@ _WRAPPERS = """
     env time timeout stdbuf setsid setpriv prlimit flock xargs watch sudo doas runuser su
     uv uvx pixi conda mamba micromamba make just go cargo tmux screen systemd-run unshare
     gdb rocgdb lldb strace ltrace valgrind perf hyperfine apptainer singularity llama-swap
+    setarch chroot nsenter bwrap firejail distrobox-enter toolbox gamemoderun
 """.split()  # noqa: SIM905 (a list would take a line a word)
 _PACKAGES = ("llama_cpp", "torch")
 

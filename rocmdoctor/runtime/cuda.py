@@ -41,13 +41,22 @@ def driver_for_ptx(version: int | None) -> int:
     return max((b for ptx, b in _DRIVER_FOR_PTX.items() if ptx <= (version or 0)), default=0)
 
 
+def _toolkit_of(image: Image) -> int:
+    """The major version of the toolkit that wrote it; 0 where that does not show."""
+    split, version = _split(image.target), image.version or 0
+    if split and split[0] == "compute":
+        return version // 10 + 4 if version else 0
+    # CUDA 12 writes cubin format 1.8 from SM 100 on; CUDA 13 writes it for all.
+    return 0 if not split or version != 18 else 13 if split[1] < 100 else 12
+
+
 def driver_for_toolkit(program: Program) -> int:
-    """A statically linked runtime shows its toolkit only through the version of its PTX."""
+    """A statically linked runtime shows its toolkit only through the code beside it."""
     if any("/compat/" in path for path in program.libraries):
         return 0  # NVIDIA's forward-compatibility package brings a newer libcuda.
-    files = (file for file in program.code if file.vendor == "nvidia")
-    ptx = max((i.version or 0 for f in files for b in f.bundles for i in b.images), default=0)
-    toolkit = (parse_version(program.cuda_version) or (ptx // 10 + 4,))[0]
+    images = (i for file in program.code for bundle in file.bundles for i in bundle.images)
+    linked = parse_version(program.cuda_version)
+    toolkit = linked[0] if linked else max(map(_toolkit_of, images), default=0)
     return _DRIVER_FOR_TOOLKIT.get(min(toolkit, max(_DRIVER_FOR_TOOLKIT)), 0)
 
 
@@ -102,6 +111,8 @@ def predict_cuda(machine: Machine, program: Program | None, env: Mapping[str, st
     driver = driver_branch(machine)
     if env.get(filters.CUDA, "").startswith("MIG-"):
         return Prediction("unknown", doubts=("MIG instances are not looked into",))
+    if machine.nvidia.is_mismatched:
+        return Prediction("cpu", error="unsupported display driver / cuda driver combination")
     listed = listed_gpus(machine, env)
     if not listed or not machine.nvidia.has_device_files:
         return Prediction("cpu", error="no CUDA-capable device is detected")
@@ -115,8 +126,7 @@ def predict_cuda(machine: Machine, program: Program | None, env: Mapping[str, st
     for index in listed:
         target = machine.gpus[index].target
         gaps = tuple(gap for file in files if (gap := file_gap(file, target, driver, env)))
-        # NVIDIA's static libraries keep each GPU's kernels in containers of their own.
-        is_unsure = not files or not _split(target) or {gap.kind for gap in gaps} == {"partial"}
+        is_unsure = not files or not _split(target)
         devices.append(
             Device(
                 index, target, None if is_unsure else not gaps, gaps=gaps if _split(target) else ()

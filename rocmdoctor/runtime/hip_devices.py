@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from rocmdoctor.facts.machine import Gpu, Machine
+from rocmdoctor.facts.machine import Gpu, Machine, PciCard
 from rocmdoctor.runtime import filters
 from rocmdoctor.runtime.hip_rules import HipRules
 from rocmdoctor.runtime.overrides import OVERRIDE, overrides_in, parse_override
-from rocmdoctor.targets import chips, version_of_target
+from rocmdoctor.targets import chips, is_integrated, version_of_target
 
 _XNACK_BY_DEFAULT = {"gfx902", "gfx904", "gfx909", "gfx90c"}
 _XNACK_ON_REQUEST = {"gfx90a", "gfx940", "gfx941", "gfx942", "gfx950"}
@@ -86,6 +86,22 @@ def permitted_agents(machine: Machine, rules: HipRules) -> tuple[Agent, ...]:
     indexed = plain.known or plain.selected
     uuids = [machine.gpus[agent.gpu].uuid for agent in indexed]
     return tuple(indexed[at] for at in filters.hip_selection(hip_filter[1], uuids, rules))
+
+
+def is_before_rocm(card: PciCard) -> bool:
+    chip = chips().get(card.target or "")
+    return "never" in (chip.rocr, chip.hip) if chip else card.driver == "radeon"
+
+
+def wanted_idle_cards(machine: Machine) -> list[PciCard]:
+    """Discrete cards that lack only a driver; not those kept for a virtual machine."""
+    return [
+        card
+        for card in machine.idle_amd_cards
+        if not (
+            is_integrated(card.target or "") or is_before_rocm(card) or card.driver == "vfio-pci"
+        )
+    ]
 
 
 def _major(target: str) -> int:

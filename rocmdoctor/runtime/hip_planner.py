@@ -7,7 +7,13 @@ from rocmdoctor.facts.machine import Machine
 from rocmdoctor.facts.program import Program
 from rocmdoctor.runtime import filters, hip_code
 from rocmdoctor.runtime.hip import predict_hip, rules_for
-from rocmdoctor.runtime.hip_devices import Agent, Enumeration, enumerate_hip, permitted_agents
+from rocmdoctor.runtime.hip_devices import (
+    Agent,
+    Enumeration,
+    enumerate_hip,
+    permitted_agents,
+    wanted_idle_cards,
+)
 from rocmdoctor.runtime.outcomes import Device, Plan, Prediction, Rejection
 from rocmdoctor.runtime.overrides import (
     OVERRIDE,
@@ -54,7 +60,12 @@ class HipPlanner:
         self.as_found = self._enumerate(machine.env)
         self.permitted = permitted_agents(machine, self.rules)
         discrete = [agent for agent in self.permitted if not self._is_igpu(agent.gpu)]
-        self.wanted = discrete or self.permitted
+        self.is_filtered = filters.ROCR in machine.env or bool(
+            filters.hip_filter(machine.env, self.rules)
+        )
+        # A card whose driver is at fault is not replaced by the iGPU either.
+        awaits_card = bool(wanted_idle_cards(machine)) and not self.is_filtered
+        self.wanted = discrete if discrete or awaits_card else self.permitted
 
     def best(self) -> Plan | None:
         env = self.machine.env
@@ -197,12 +208,10 @@ class HipPlanner:
         gpus, listed = self.machine.gpus, {device.gpu for device in prediction.devices}
         used = [device for device in prediction.devices if device.used]
         lost = [agent.gpu for agent in self.wanted if agent.gpu not in listed]
-        is_filtered = filters.ROCR in self.machine.env or filters.hip_filter(
-            self.machine.env, self.rules
-        )
+
         merit = _Merit(
             len(lost),
-            not is_filtered and used[0].gpu not in {agent.gpu for agent in self.wanted},
+            not self.is_filtered and used[0].gpu not in {agent.gpu for agent in self.wanted},
             sum(
                 gpus[d.gpu].target in options[d.gpu] and gpus[d.gpu].target != d.target
                 for d in used
@@ -224,7 +233,7 @@ class HipPlanner:
         for device in prediction.devices:
             if device.gpu not in options:
                 return False  # It would widen what the user's filter lets through.
-            is_idle = bool(self.program.skips_igpus) and not device.used
+            is_idle = not device.used and not self.program.guessed_for
             is_native = device.target == self.machine.gpus[device.gpu].target
             # What works is left alone, but a plan that changes anything hides GPUs without code.
             if device.target not in options[device.gpu] and not (

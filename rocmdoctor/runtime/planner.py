@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from rocmdoctor.facts.machine import Machine
 from rocmdoctor.facts.program import Program
 from rocmdoctor.runtime import cuda, filters
+from rocmdoctor.runtime.hip import rules_for
+from rocmdoctor.runtime.hip_devices import enumerate_hip
 from rocmdoctor.runtime.hip_planner import HipPlanner
 from rocmdoctor.runtime.outcomes import Plan, Rejection
 from rocmdoctor.runtime.overrides import soundness
@@ -37,6 +39,12 @@ def _environments(
         elif not predict(machine, program).devices:
             yield env  # Another back end may still find the GPU.
         return
+    if "amd" in vendors and not program.guessed_for:
+        # No code says which target it needs, but an unsound override suits none.
+        agents = enumerate_hip(machine, env, rules_for(machine, program)).opened
+        unsound = (a for a in agents if soundness(a.real, a.claimed or "").verdict == "unsafe")
+        harmful = {agent.variable for agent in unsound}
+        env = {name: value for name, value in env.items() if name not in harmful}
     yield env
     if vendors == ["nvidia"]:
         yield from _without_failing_nvidia_gpus(machine, program)

@@ -41,7 +41,8 @@ def predict(
         devices=tuple(device for part in parts for device in part.devices),
         doubts=tuple(doubt for part in parts for doubt in part.doubts),
     )
-    if program and program.unread:
+    is_blind = machine.host.has_dxg and not machine.gpus and not machine.answer_of("rocminfo")
+    if is_blind or (program and (program.unread or (program.may_load_more and machine.gpus))):
         return replace(whole, outcome="unknown")
     if program and whole.outcome == "cpu" and program.other_backends:
         doubt = f"its {program.other_backends[0]} back end is not looked into"

@@ -6,6 +6,8 @@ import zipfile
 import pytest
 
 from rocmdoctor.binaries.code import read_code
+from rocmdoctor.binaries.program import load_program
+from rocmdoctor.runtime.cuda import driver_for_toolkit
 from tests.support import doctor, execute
 
 
@@ -86,6 +88,12 @@ def test_cubins_ptx_and_suffixes_without_the_link_stub(cuda, packing):
     row = summary(cuda("app", *packing, *(f"-gencode=arch=compute_{code}" for code in codes)))
     assert row["targets"] == ["compute_80", "sm_86", "sm_90a", "sm_100f"]
     assert (row["bundles"], row["partial_targets"]) == (1, {})
+
+
+def test_a_static_runtimes_toolkit_shows_in_its_cubins(cuda, nvcc):
+    release = re.search(r"release (\d+)", execute([nvcc, "--version"]).stdout)[1]
+    program = load_program(cuda("app", "-gencode=arch=compute_86,code=sm_86"), {})
+    assert (driver_for_toolkit(program) == 580) == (int(release) >= 13)
 
 
 def test_bare_cubin(cuda):

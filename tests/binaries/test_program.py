@@ -53,6 +53,13 @@ def test_search_order_is_the_loaders(link, tmp_path, tags, variables):
     assert [each.name for each in program.missing] == re.findall(r"(\S+) => not found", traced)
 
 
+@pytest.mark.parametrize(("body", "may_load_more"), [("", False), ("dlopen(0, 0);", True)])
+def test_a_program_that_opens_libraries_is_not_called_cpu_only(cc, tmp_path, body, may_load_more):
+    source = f"#include <dlfcn.h>\nint main(void) {{ {body} }}"
+    execute([cc, "-xc", "-", "-ldl", "-o", tmp_path / "app"], input=source)
+    assert load_program(tmp_path / "app", {}).may_load_more == may_load_more
+
+
 def check(lab, program, gpus="gfx1030", **options):
     return lab.doctor(gpus, "check", program, "--json", **options)
 
@@ -114,10 +121,10 @@ def test_a_linked_library_matters_where_it_is_called(lab, clang, tmp_path, call,
         "helper.so",
         "-shared",
         "-fPIC",
-        "-Wl,-soname,helper.so",
+        "-Wl,-soname,libhipmine.so",
         "--offload-arch=gfx1100",
         "-lamdhip64",
-    )
+    ).rename(tmp_path / "libhipmine.so")
     own = clang("own.o", "-c", "-fPIC", "--offload-arch=gfx1030")
     source = f'void helper(int *) asm("_Z21__device_stub__helperPi"); int main() {{ {call} }}'
     command = ["c++", own, "-xc++", "-", "-xnone", "-Wl,--no-as-needed", library, "-lamdhip64"]

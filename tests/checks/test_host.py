@@ -8,7 +8,7 @@ import pytest
 from rocmdoctor.checks import verdict
 from rocmdoctor.checks.verdict import assess
 from rocmdoctor.facts.machine import DeviceFile, Host
-from rocmdoctor.facts.program import Program, TensileFolder
+from rocmdoctor.facts.program import MissingLibrary, Program, TensileFolder
 from rocmdoctor.probes.machine import probe
 from tests.machines import llama, machine, make_root, write_files
 from tests.support import doctor
@@ -53,6 +53,7 @@ def broken_root(folder, gpus, removed, written):
         ("gfx1100", DRIVER, {SECURE_BOOT: "\6\0\0\0\1"}, "driver-not-loaded", "Secure Boot"),
         ("gfx803", ["sys/class/kfd/kfd/topology/nodes/1"], {}, "driver-not-loaded", "KFD"),
         ("gfx803", KFD, {f"{CARD}/device": "0x6798"}, "gpu-unsupported", "Vulkan"),
+        ("gfx1100 gfx1036", ["sys/class/kfd/kfd/topology/nodes/1"], {}, "driver-not-loaded", "KFD"),
         ("gfx1201", DRIVER, {KERNEL: "6.8.0-45-generic"}, "driver-too-old", "6.10"),
         ("gfx1030", [], {KERNEL: "5.15.0-1-generic"}, "driver-too-old", "5.15"),
         (
@@ -163,6 +164,40 @@ def test_one_cause_is_one_finding(gpus, env, id, severity):
 )
 def test_faults_of_the_program(program, id):
     assert [found.id for found in problems(assess(machine("gfx1201"), program).findings)] == [id]
+
+
+@pytest.mark.parametrize("gpus", ["gfx1100 gfx1036", "gfx1036 sm_86"])
+def test_an_idle_igpu_is_no_fault_of_the_installed_rocm(gpus):
+    found = assess(machine(gpus), llama(kind="installed", uses_ggml=False, skips_igpus=False))
+    assert problems(found.findings) == []
+    assert not found.plan or not found.plan.change_count
+
+
+def test_the_fix_for_hidden_devices_clears_every_filter_in_the_way():
+    here = machine(
+        "gfx1100", HIP_VISIBLE_DEVICES="-1", CUDA_VISIBLE_DEVICES="-1", ROCR_VISIBLE_DEVICES="0"
+    )
+    assert (
+        assess(here, llama())
+        .findings[0]
+        .fix.endswith("$ unset HIP_VISIBLE_DEVICES CUDA_VISIBLE_DEVICES")
+    )
+
+
+@pytest.mark.parametrize(
+    ("value", "unset"), [("", (OVERRIDE,)), ("11.0.0", (OVERRIDE,)), ("10.3.0", ())]
+)
+def test_a_program_that_compiles_its_kernels_later_loses_only_a_harmful_override(value, unset):
+    found = assess(machine("gfx1031", **{OVERRIDE: value}), llama(code=(), rocblas=None))
+    assert (found.plan.outcome, found.plan.unset) == ("unknown", unset)
+
+
+def test_a_vulkan_plugin_that_lacks_its_library():
+    lost = MissingLibrary("libvulkan.so.1", "/lib/libggml-vulkan.so", fatal=False)
+    program = Program("/bin/llama-cli", missing=(lost,), uses_ggml=True)
+    assert [found.id for found in assess(machine("gfx1100"), program).findings] == [
+        "library-not-found"
+    ]
 
 
 def test_a_vulkan_build_is_not_cpu_only():

@@ -1,4 +1,5 @@
 import shlex
+from dataclasses import replace
 
 import pytest
 
@@ -27,6 +28,10 @@ def decision(gpus, arguments="", program=None, **env):
         ("gfx1201", "--device none", {}, {}),
         ("gfx1201", "--n_gpu_layers 0", {}, {HIP: "-1"}),
         ("gfx1201", "-ngl 0 -ngl 99", {}, None),
+        ("gfx1201", "--device Vulkan0", {}, {}),
+        ("gfx803", "--device none", {OVERRIDE: "10.3.0"}, {}),
+        ("gfx1100 gfx1201", "--device ROCm1", {}, None),
+        ("gfx1036 gfx1100", "--device ROCm0", {}, {HIP: "0", f"{OVERRIDE}_1": "10.3.0"}),
         ("gfx1031", "-ngl 0", {}, {OVERRIDE: "10.3.0"}),
         ("gfx1031", "--list-devices", {}, {OVERRIDE: "10.3.0"}),
         ("gfx1201", "", {HIP: ""}, {}),
@@ -55,6 +60,8 @@ def test_what_it_never_stands_in_the_way_of(program):
     ("gpus", "arguments", "corrected"),
     [
         ("gfx1036 gfx1100", "-dev ROCm1 -n 1", "-n 1 -dev ROCm0"),
+        ("gfx1036 gfx1100", "--device rocm1/ROCm1", "--device rocm0/ROCm0"),
+        ("gfx1036 gfx1100", "-ot ffn=ROCm1 -devd ROCm1", "-ot ffn=ROCm0 -devd ROCm0"),
         ("gfx1036 gfx1100", "--main-gpu 1", "--main-gpu 0"),
         ("gfx1036 gfx1100", "-ts 0,1", "-ts 1"),
         ("gfx1036 gfx1100", "-mg 0", None),
@@ -72,3 +79,12 @@ def test_renumbering(gpus, arguments, corrected):
         setting, _, rest = found.findings[0].fix.rpartition("$ ")[2].partition(" run ")
         assert rest == corrected
         assert decision(gpus, rest, **dict([setting.split("=")])).plan
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "declines"),
+    [("llama-quantize", "a b", False), ("ollama", "list", False), ("ollama", "serve", True)],
+)
+def test_a_tool_that_launches_no_kernels_is_let_through(name, arguments, declines):
+    program = replace(llama(), path=f"/bin/{name}")
+    assert (decision("gfx1201", arguments, program).plan is None) == declines

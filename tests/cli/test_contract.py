@@ -12,6 +12,7 @@ import pytest
 
 import rocmdoctor
 from rocmdoctor.cli.app import COMMANDS
+from rocmdoctor.snapshot import adapter
 from tests.machines import llama, make_root
 from tests.support import REPO, SCHEMAS, doctor, execute, schema_of
 
@@ -30,6 +31,9 @@ def test_a_snapshot_follows_its_schema():
         json.loads((REPO / "tests/samples/snapshot-v1.json").read_text())
     )
     assert doctor("snapshot").json["schema"] == 1
+    described = schema_of("snapshot").schema["$defs"]
+    for name, fact in adapter().json_schema()["$defs"].items():
+        assert described[name]["properties"].keys() == fact["properties"].keys()
 
 
 @pytest.mark.parametrize(

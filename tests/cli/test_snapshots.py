@@ -104,6 +104,10 @@ def test_a_name_that_is_also_a_word_spoils_no_fact():
     }
 
 
+def test_a_host_called_llama_leaves_the_programs_name_alone():
+    assert Scrubber([], ["ollama"], ["llama"]).scrub("/usr/bin/llama-cli") == "/usr/bin/llama-cli"
+
+
 def test_a_fleet(tmp_path):
     installed = llama(kind="installed", code=llama().code[1:])
     for name, gpus in {

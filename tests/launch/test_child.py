@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from tests.machines import write_files
-from tests.support import doctor
+from tests.support import doctor, execute
 
 RUN = [sys.executable, "-m", "rocmdoctor", "run"]
 COUNTS_SIGNALS = """
@@ -107,10 +107,19 @@ def test_the_program_does_not_outlive_a_killed_run():
     assert not program.is_running() or program.status() == psutil.STATUS_ZOMBIE
 
 
-def test_a_daemon_that_keeps_stderr_does_not_hold_run_up():
-    assert (
-        doctor("run", "--", "sh", "-c", "sleep 20 >/dev/null & exit 3", timeout=15).returncode == 3
-    )
+def test_what_the_program_leaves_running_keeps_its_stderr(tmp_path):
+    os.mkfifo(tmp_path / "go")
+    command = [*RUN, "--", "sh", "-c", f"(read _ <{tmp_path}/go; echo late >&2) & exit 3"]
+    parent = subprocess.Popen(command, stderr=subprocess.PIPE)
+    assert parent.wait(60) == 3
+    (tmp_path / "go").write_text("\n")
+    assert parent.stderr.read().endswith(b"late\n")
+
+
+@pytest.mark.parametrize("redirection", ["2>&-", "2>/dev/full"])
+def test_a_useless_stderr_does_not_stop_the_launch(redirection):
+    done = execute(["sh", "-c", f'"$@" {redirection}', "sh", *RUN, "sh", "-c", "echo a; exit 3"])
+    assert (done.returncode, done.stdout) == (3, "a\n")
 
 
 def test_a_failure_is_diagnosed_from_the_end_of_stderr():
