@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import mmap
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,7 @@ from rocmdoctor.errors import InputError
 from rocmdoctor.facts.llama_args import LlamaArgs
 from rocmdoctor.facts.model import Model
 from rocmdoctor.facts.program import Program
-from rocmdoctor.finding import Finding
+from rocmdoctor.finding import Finding, worst_first
 from rocmdoctor.gguf.reader import InvalidModelError, read_model
 from rocmdoctor.runtime.fit import Fit, fit_model
 from rocmdoctor.runtime.fit_cache import layer_caches
@@ -33,6 +34,12 @@ class ModelReview:
     findings: list[Finding]
     summary: dict[str, Any] | None = None  # The "model" of check --json.
     fit: Fit | None = None
+
+    def joined_to(self, findings: Iterable[Finding]) -> list[Finding]:
+        """A warning about the machine gives way to what the model shows of the same cause."""
+        ids = {finding.id for finding in self.findings if finding.severity != "info"}
+        kept = (f for f in findings if f.severity != "warning" or f.id not in ids)
+        return worst_first([*kept, *self.findings])
 
 
 def review_model(

@@ -48,7 +48,7 @@ def own_folders(tmp_path_factory, monkeypatch):
 def lab(require):
     require((LAB_TREE / ".ready").exists(), "no lab: run 'tests/lab/lab setup' as root")
     require(os.geteuid() == 0, "the lab needs root")
-    ready = Lab(sys.executable)
+    ready = Lab(os.environ.get("ROCMDOCTOR_TEST_LAB_PYTHON", sys.executable))
     require(
         ready.doctor("", "check", "--help").returncode == 0,
         "this Python cannot be reached in the lab: use one under $HOME or /tmp",

@@ -11,7 +11,7 @@ import typer
 from rocmdoctor.cli import output
 from rocmdoctor.cli.options import AllowRisky, Json, Markdown, ProgramName, Snapshots, require_linux
 from rocmdoctor.errors import InputError
-from rocmdoctor.finding import Finding, worst_first
+from rocmdoctor.finding import Finding
 
 if TYPE_CHECKING:
     from rocmdoctor.checks.verdict import Verdict
@@ -122,11 +122,7 @@ def _local(name: str | None, machine: "Machine") -> "Program | None":
 
 
 def _with_model(verdict: "Verdict", review: "ModelReview | None") -> "Verdict":
-    return (
-        replace(verdict, findings=worst_first([*verdict.findings, *review.findings]))
-        if review
-        else verdict
-    )
+    return replace(verdict, findings=review.joined_to(verdict.findings)) if review else verdict
 
 
 def _show_markdown(verdict: "Verdict", is_local: bool) -> None:

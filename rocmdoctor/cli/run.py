@@ -76,7 +76,7 @@ def command(
     if not decision.only_prints and arguments:
         from rocmdoctor.model_review import review_model
 
-        findings += review_model(None, args, verdict, launching=True).findings
+        findings = review_model(None, args, verdict, launching=True).joined_to(findings)
     plan = decision.plan or UNCHANGED
     output.show_findings(findings, stderr=True)
     _say(f"{path}: {plan.describe()}" + ", to stay on the CPU" * (plan.outcome == "cpu"))

@@ -139,3 +139,8 @@ def test_a_value_cannot_add_a_line_to_a_unit():
         r'Environment="A=%%h\x22\x0aExecStart=x"',
         "UnsetEnvironment=B",
     ]
+
+
+def test_a_small_apu_and_a_model_that_does_not_fit_are_one_finding(lab, model):
+    result = lab.doctor("gfx1035:vram=256", "check", "main", "--model", model, "--json")
+    assert result.ids.count("out-of-memory") == 1
