@@ -9,6 +9,7 @@ from rocmdoctor.facts.program import Program
 from rocmdoctor.finding import Finding, Severity, command, steps
 from rocmdoctor.targets import UNKNOWN
 from rocmdoctor.text import GIB, MIB, file_name, listing, size_text
+from rocmdoctor.versions import parse_version
 
 _VENDOR_NAMES = {"amd": "AMD", "nvidia": "NVIDIA"}
 _SMALL_CARVE_OUT = 2 * GIB
@@ -82,14 +83,16 @@ def small_carve_out(case: Case) -> Iterator[Finding]:
         return
     # Newer kernels let an APU allocate from system RAM, and then offer that as its pool.
     usable = max(gpus[0].pool_bytes or 0, gpus[0].vram_bytes or 0)
+    is_old = () < parse_version(case.machine.host.kernel) < (6, 10)
+    newer = ", or use Linux 6.10 or later" if is_old else ""
     if 0 < usable < _SMALL_CARVE_OUT and "GGML_CUDA_ENABLE_UNIFIED_MEMORY" not in case.machine.env:
         yield Finding(
             "out-of-memory",
             "warning",
             f"This APU's carve-out is only {size_text(usable)}, and ROCm can allocate no more.",
             fix=steps(
-                "Raise the UMA frame buffer size in the firmware, or use Linux 6.10 or later. Or "
-                "let llama.cpp use system RAM:",
+                f"Raise the UMA frame buffer size in the firmware{newer}. Or let llama.cpp use "
+                "system RAM:",
                 command("export GGML_CUDA_ENABLE_UNIFIED_MEMORY=1"),
             ),
         )
