@@ -7,7 +7,7 @@ from rocmdoctor.checks.logs.scan import Hit, Signs
 from rocmdoctor.checks.logs.scene import USUAL_TARGETS, Scene, SeenGpu, values_of
 from rocmdoctor.checks.logs.variables import selections
 from rocmdoctor.runtime.overrides import OVERRIDE, soundness
-from rocmdoctor.targets import chips, override_value
+from rocmdoctor.targets import chips, is_integrated, override_value
 from rocmdoctor.text import GIB, MIB
 from rocmdoctor.versions import parse_version
 
@@ -54,13 +54,17 @@ def _override_unknown(scene: Scene, _signs: Signs) -> Iterator[Hit]:
         yield scene.settings[OVERRIDE]
 
 
+def _is_unsound(gpu: SeenGpu) -> bool:
+    if not gpu.real or not gpu.claimed:
+        return False
+    return soundness(gpu.real, gpu.claimed).verdict in ("risky", "unsafe")
+
+
 def _override_unsound(scene: Scene, signs: Signs) -> Iterator[Hit]:
-    for gpu in () if scene.windows else scene.visible:
-        if gpu.real and gpu.claimed:
-            judged = soundness(gpu.real, gpu.claimed)
-            if judged.verdict in ("risky", "unsafe"):
-                yield _with(gpu.hit, real=gpu.real, claimed=gpu.claimed, reason=judged.reason)
-                yield from _override_set(scene, signs)
+    for gpu in () if scene.windows else filter(_is_unsound, scene.visible):
+        real, claimed = gpu.real or "", gpu.claimed or ""
+        yield _with(gpu.hit, real=real, claimed=claimed, reason=soundness(real, claimed).reason)
+        yield from _override_set(scene, signs)
 
 
 def _override_misses(scene: Scene, signs: Signs) -> Iterator[Hit]:
@@ -86,14 +90,21 @@ def _filter_set(scene: Scene, _signs: Signs) -> Iterator[Hit]:
             yield scene.settings[name]
 
 
+def _any_filter(scene: Scene, _signs: Signs) -> Iterator[Hit]:
+    yield from (scene.settings[name] for name in selections(scene.env))
+
+
 def _igpu_in_the_way(scene: Scene, signs: Signs) -> Iterator[Hit]:
     igpus = [gpu for gpu in scene.visible if gpu.integrated]
     discrete = [gpu for gpu in scene.gpus if not gpu.integrated]
     if not igpus or not (discrete or igpus[0].real == _DESKTOP_IGPU or "several-gpus" in signs):
         return
+    if any(map(_is_unsound, discrete)):
+        return
     if len(igpus) > 1 and not discrete:  # Several MI300A.
         return
-    if scene.lacking and not any(scene.lacking == gpu.claimed for gpu in igpus):
+    untold = is_integrated(scene.lacking or "") and any(not gpu.claimed for gpu in igpus)
+    if scene.lacking and not untold and not any(scene.lacking == gpu.claimed for gpu in igpus):
         return
     if scene.lacking and any(scene.lacking == gpu.claimed for gpu in discrete):
         return
@@ -140,6 +151,13 @@ def _not_built_for_it(scene: Scene, signs: Signs) -> Iterator[Hit]:
         yield from signs["built-for"][-1:]
 
 
+def _digits_after_space(_scene: Scene, signs: Signs) -> Iterator[Hit]:
+    """A lone space token is followed by a digit, where a faulty GPU gives marks."""
+    tokens = [hit.values.get("token", "?") for hit in signs.get("garbage", [])]
+    if tokens and all(token.isdigit() for token in tokens):
+        yield from signs.get("space-ends-prompt", [])
+
+
 def _driver_behind(_scene: Scene, signs: Signs) -> Iterator[Hit]:
     for driver in signs.get("driver-cuda", [])[-1:]:
         for toolkit in signs.get("toolkit-cuda", [])[-1:]:
@@ -166,6 +184,8 @@ def _paging(_scene: Scene, signs: Signs) -> Iterator[Hit]:
     for hit in signs.get("speed", [])[-1:]:
         if "ms" in hit.values:
             seconds = _number(hit.values["ms"]) / 1000
+        elif "seconds" in hit.values:
+            seconds = _number(hit.values["seconds"])
         else:
             seconds = 1 / rate if (rate := _number(hit.values["rate"])) else 0
         limit = max(sizes) / _DISK_BYTES_A_SECOND if sizes else _SLOW_FOR_ANY_MODEL_SECONDS
@@ -182,12 +202,14 @@ CIRCUMSTANCES: dict[str, Callable[[Scene, Signs], Iterator[Hit]]] = {
     "override-misses": _override_misses,
     "filter-hides": _filter_hides,
     "filter-set": _filter_set,
+    "any-filter": _any_filter,
     "igpu-in-the-way": _igpu_in_the_way,
     "igpu-failed": _igpu_failed,
     "apu": _apu,
     "blas-should-have-it": _blas_should_have_it,
     "unusual-target": _unusual_target,
     "not-built-for-it": _not_built_for_it,
+    "digits-after-space": _digits_after_space,
     "driver-behind": _driver_behind,
     "overcommitted": _overcommitted,
     "paging": _paging,

@@ -5,14 +5,17 @@ from collections.abc import Iterator
 
 from rocmdoctor.checks.logs.lines import REACH, bare
 
-_RUN = re.compile(r"(\S.{0,19}?)\1{7,}")
-_SHORTEST = 16
-_MARKS = "#!?/"  # Banners and progress bars are made of these too.
+_RUN = re.compile(r"(\S.{0,19}?)\1{5,}")
+_SHORTEST = 10
+_SURE_REPEATS, _SURE_LENGTH = 8, 16  # A shorter run counts only where a model is answering.
+_MARKS = "#!?/$&;:,0"  # Banners and progress bars are made of these too.
 # Rules, padding, masks, and tables of numbers or names repeat without being output.
 _TOKEN = re.compile(
-    rf"[{_MARKS}@\u2585]|[1-9]|.*[<\[].*[a-zA-Z].*|.*[a-zA-Z].*[<\[].*|\D*[^\W\d_]\D*"
+    rf"[{_MARKS}@\u2585\u2047]|[1-9]|.*[<\[].*[a-zA-Z].*|.*[a-zA-Z].*[<\[].*|\D*[^\W\d_]\D*"
 )
-_FILLER = re.compile(r"[fF,]+|[xX]+|[A-Z/]{2,} +|.*(?:true|false|null|None).*")
+_FILLER = re.compile(
+    r"[fF][fF,]*|,[fF,]+|[xX]+|:?(?:ff|FF):?|[A-Z/]{2,} +|.*(?:true|false|null|None).*"
+)
 _NOT_OUTPUT = re.compile(
     r"\d ?%|kv +\d+:|^\S*[$#] |(?:^| )(?:-p|--prompt) |\"prompt\"|[pP]rompt[:=]|base64|level="
     r"|\\x[0-9a-f]{2}|\\u0000|ssh-\w+ "
@@ -20,12 +23,20 @@ _NOT_OUTPUT = re.compile(
 # NaN logits leave only a vocabulary's first forty tokens, which are ASCII's from ! to H.
 _FIRST_TOKENS = re.compile(r"[!-H]{24,}")
 _FEWEST_KINDS_OF_MARK = 8
+# Tokens drawn at random join Latin letters to Cyrillic ones inside a word; no language does.
+_MIXED_SCRIPTS = re.compile("[a-zA-Z]{2}[\u0410-\u044f]{2}|[\u0410-\u044f]{2}[a-zA-Z]{2}")
+_FEWEST_JOINS = 2
+_LONGEST_PREFIXED_WORD = 100
 
 
 def collapsed_lines(text: str) -> Iterator[tuple[str, int, str, dict[str, str]]]:
     """The sign, the position, the words to quote and the token, for each such line."""
-    position = 0
+    position, previous, repeats = 0, "", 0
     for line in text.split("\n"):
+        word = bare(line) if len(line) < _LONGEST_PREFIXED_WORD else ""
+        previous, repeats = word, repeats + 1 if word == previous else 1
+        if repeats == _SURE_REPEATS and word.isalpha():
+            yield "repeated-mark", position, word, {"token": word}
         for sign, run, values in _runs(line):
             if not _NOT_OUTPUT.search(
                 bare(line[: run.start()][:REACH] + line[run.end() :][:REACH])
@@ -39,7 +50,22 @@ def _runs(line: str) -> Iterator[tuple[str, re.Match[str], dict[str, str]]]:
     for run in _RUN.finditer(line):
         token = run[1].strip()
         if len(run[0]) >= _SHORTEST and _TOKEN.fullmatch(token) and not _FILLER.fullmatch(run[1]):
-            yield "repeated-mark" if token in _MARKS else "repeated-token", run, {"token": token}
+            is_long = len(run[0]) >= max(_SURE_LENGTH, _SURE_REPEATS * len(run[1]))
+            ends_a_word = token in "#!" and bare(line[: run.start() + 1][-REACH:])[-2:-1].isalpha()
+            if token in ",0" and not _ends_the_line(line, run):
+                continue
+            if is_long and (token not in _MARKS or ends_a_word or token == "?"):
+                yield "repeated-token", run, {"token": token}
+            elif is_long or not token.isdigit():
+                yield "repeated-mark", run, {"token": token}
     for run in _FIRST_TOKENS.finditer(line):
         if sum(not char.isalnum() for char in set(run[0])) >= _FEWEST_KINDS_OF_MARK:
             yield "repeated-mark", run, {}
+    if not line.isascii() and len(joins := list(_MIXED_SCRIPTS.finditer(line))) >= _FEWEST_JOINS:
+        yield "repeated-mark", joins[-1], {}
+
+
+def _ends_the_line(line: str, run: re.Match[str]) -> bool:
+    """As an answer does, and not as a number or a row of a table does."""
+    is_number = line[: run.start()][-1:] in set("x.0123456789")
+    return not is_number and not bare(line[run.end() :][:REACH])

@@ -83,6 +83,8 @@ def _findings(case: _Case) -> list[Finding]:
         hits = _settle(row, case.signs) if row.id else []
         if all(hit.position in spent for hit in hits) or (row.symptom and has_error(findings)):
             continue
+        if row.last_resort and (findings or "loaded" in case.signs):
+            continue
         spent |= {hit.position for hit in hits if hit.line}
         findings.append(_finding(row, hits, case))
     return _ranked(findings)

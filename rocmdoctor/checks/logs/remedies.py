@@ -1,7 +1,7 @@
 """Fixes that the planner works out, on a machine and a program made from what the log tells."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rocmdoctor.checks.logs.scene import USUAL_TARGETS, Scene
 from rocmdoctor.checks.logs.variables import selections
@@ -21,6 +21,7 @@ REMEDIES = {
     "own-code": "the override is wrong",
 }
 _SHIPPED_TOGETHER = ("gfx1200", "gfx1201")
+_FEWEST_SHIPPED = 6  # Targets in a general release of rocBLAS.
 # Stands in for an iGPU whose chip the log does not tell. It is only ever hidden.
 _SOME_IGPU = "gfx90c"
 # A release that takes no per-node override, since the log seldom shows that it would.
@@ -36,6 +37,13 @@ class Change:
 
 def planned_change(scene: Scene, remedy: str, *, allow_risky: bool) -> Change | None:
     """None where the log tells too little, or no environment helps."""
+    change = _planned(scene, remedy, allow_risky)
+    if not change and 1 < len(scene.blas_targets) < _FEWEST_SHIPPED:  # People cut the list short.
+        return _planned(replace(scene, blas_targets=()), remedy, allow_risky)
+    return change
+
+
+def _planned(scene: Scene, remedy: str, allow_risky: bool) -> Change | None:
     machine = _machine(scene)
     if not machine:
         return None
@@ -65,8 +73,12 @@ def planned_change(scene: Scene, remedy: str, *, allow_risky: bool) -> Change | 
                 f"This runs {device.target} code on {real} ({judged.verdict}): {judged.reason}."
             )
             notes += [] if known else [f"It assumes that the program has {device.target} code."]
-    change = Change(_through_filter(found.set, scene), found.unset, tuple(dict.fromkeys(notes)))
-    if HIP in found.set and not scene.in_order:
+    wanted = dict(found.set)
+    if remedy == "hide-igpu":  # The plan leaves one that today's llama.cpp would pass over.
+        cards = [str(at) for at, gpu in enumerate(machine.gpus) if not gpu.integrated]
+        wanted.setdefault(HIP, ",".join(cards))
+    change = Change(_through_filter(wanted, scene), found.unset, tuple(dict.fromkeys(notes)))
+    if HIP in wanted and not scene.in_order:
         return None
     return change if change.set or change.unset else None
 

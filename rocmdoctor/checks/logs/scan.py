@@ -25,6 +25,7 @@ _ENDS = 1 << 16  # How much of the log's start and end is searched for a repeate
 _SLICE, _LONGEST_WORD = 1 << 14, 64
 _LETTERS = bytes(code if chr(code) in string.ascii_lowercase else 32 for code in range(256))
 _DIGITS = string.digits.encode()
+_MARKS = [mark.encode() for mark in string.punctuation + string.digits + " "]
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,8 @@ def _hits(
 ) -> Iterator[tuple[str, Hit]]:
     # One byte a character, so that positions in the two agree.
     lowered = block.encode("ascii", "replace").lower()
-    for literal, patterns in _likely_patterns(lowered) if is_full else _patterns().items():
+    is_large = is_full or len(block) > _ENDS
+    for literal, patterns in _likely_patterns(lowered) if is_large else _patterns().items():
         most = max(1, (_TRIED - tried[literal]) // 2) if is_full else _TRIED // 2
         for begin, end in _lines_with(literal, lowered, most):
             tried[literal] += 1
@@ -125,19 +127,32 @@ def _excerpt(line: str, match: re.Match[str], longest: int = 300) -> str:
 def _likely_patterns(lowered: bytes) -> Iterator[tuple[bytes, list[_Pattern]]]:
     # Most lines of a long log differ only in their numbers.
     distinct = b"\n".join(set(lowered.translate(None, _DIGITS).split(b"\n")))
-    words, is_varied = _words(distinct), len(distinct) > len(lowered) // 2
+    words = _wanted_words(distinct) | _marks(lowered)
+    is_varied = len(distinct) > len(lowered) // 2
     for literal, patterns in _patterns().items():
         likely = [pattern for pattern in patterns if pattern.words <= words]
         if likely and (is_varied or literal.translate(None, _DIGITS) in distinct):
             yield literal, likely
 
 
-def _words(lowered: bytes) -> set[bytes]:
-    text = lowered.translate(_LETTERS, _DIGITS)
-    words: set[bytes] = set()
+def _words(lowered: bytes) -> list[bytes]:
+    return lowered.translate(_LETTERS, _DIGITS).split()
+
+
+def _marks(lowered: bytes) -> set[bytes]:
+    return {mark for mark in _MARKS if mark in lowered}
+
+
+def _wanted_words(text: bytes) -> set[bytes]:
+    found: set[bytes] = set()
     for at in range(0, len(text), _SLICE):  # Slices stay in the CPU's cache.
-        words.update(text[at : at + _SLICE + _LONGEST_WORD].split())
-    return words
+        found |= _vocabulary().intersection(_words(text[at : at + _SLICE + _LONGEST_WORD]))
+    return found
+
+
+@functools.cache
+def _vocabulary() -> frozenset[bytes]:
+    return frozenset().union(*(one.words for some in _patterns().values() for one in some))
 
 
 def _lines_with(literal: bytes, lowered: bytes, most: int) -> list[tuple[int, int]]:
@@ -176,7 +191,7 @@ def _patterns() -> dict[bytes, list[_Pattern]]:
                     evidence=[expression],
                     fix="Give it two or more plain characters outside any group.",
                 )
-            words = _needed_words(parts, literal)
+            words = _needed_words(parts, literal) | _marks(literal)
             indexed.setdefault(literal, []).append(_Pattern(signature, expression, words))
     return indexed
 
@@ -184,7 +199,7 @@ def _patterns() -> dict[bytes, list[_Pattern]]:
 def _needed_words(parts: str, literal: bytes) -> frozenset[bytes]:
     """Those that a match holds whole; where it has none, the likeliest to be."""
     whole = re.sub(r"[a-z0-9]*\0[a-z0-9\0]*", " ", parts).encode("ascii", "replace")
-    return frozenset(_words(whole) or sorted(sorted(_words(literal)), key=len)[-1:])
+    return frozenset(_words(whole) or sorted(_words(literal), key=len)[-1:])
 
 
 def _longest_literal(parts: str) -> bytes:

@@ -126,10 +126,12 @@ def _targets(hits: Iterable[Hit]) -> tuple[str, ...]:
 def _gpus(hits: list[Hit], override: str | None) -> tuple[SeenGpu, ...]:
     """A list that is printed several times counts once."""
     by_place: dict[object, SeenGpu] = {}
-    for hit in hits:
+    for hit in _name_with_target(hits):
         gpu = _gpu(hit, override)
-        place = int(hit.values["index"]) if "index" in hit.values else (gpu.product, gpu.target)
-        by_place[place] = gpu
+        if "index" in hit.values:
+            by_place[int(hit.values["index"])] = gpu
+        elif gpu.product or gpu.target not in by_place:
+            by_place[gpu.real or gpu.product or gpu.target] = gpu
     places = [place for place in by_place if isinstance(place, int)]
     gpus = [by_place[place] for place in sorted(places) or by_place]
     # Beside a named card, a nameless one that hides its own target is the iGPU.
@@ -141,6 +143,18 @@ def _gpus(hits: list[Hit], override: str | None) -> tuple[SeenGpu, ...]:
             for gpu in gpus
         ]
     return tuple(gpus)
+
+
+def _name_with_target(hits: list[Hit]) -> list[Hit]:
+    """One card's name and one bare target, on lines of their own, are of the same GPU."""
+    named = {hit.values["product"]: hit for hit in hits if "product" in hit.values}
+    targets = set(values_of(hits, "claimed"))
+    if len(named) != 1 or len(targets) != 1:
+        return hits
+    (target,), chip = targets, chip_of_product(*named)
+    if is_integrated(target) and chip and not chip.integrated:
+        return hits
+    return [replace(hit, values={**hit.values, "claimed": target}) for hit in named.values()]
 
 
 def _gpu(hit: Hit, override: str | None) -> SeenGpu:
@@ -166,11 +180,21 @@ def _with_real_target(
     gpus: tuple[SeenGpu, ...], lists: Iterable[tuple[SeenGpu, ...]]
 ) -> tuple[SeenGpu, ...]:
     """A lone GPU whose own line does not tell its chip takes it from another list of one."""
-    told = next((other[0] for other in lists if len(other) == 1 and other[0].real), None)
-    if len(gpus) == 1 and not gpus[0].real and told:
+    lone = [other[0] for other in lists if len(other) == 1 and other[0].real]
+    told = max(lone, key=_tells_its_chip, default=None)
+    if len(gpus) == 1 and told and (not gpus[0].real or _is_disguise(gpus[0], told)):
         claimed = gpus[0].claimed or told.claimed
         return (replace(gpus[0], real=told.real, claimed=claimed, integrated=told.integrated),)
     return gpus
+
+
+def _tells_its_chip(gpu: SeenGpu) -> bool:
+    return bool({"real", "chip"} & set(gpu.hit.values) or chip_of_product(gpu.product))
+
+
+def _is_disguise(gpu: SeenGpu, told: SeenGpu) -> bool:
+    """An iGPU and a card are two GPUs, each seen alone, and not one under two names."""
+    return _tells_its_chip(told) and not _tells_its_chip(gpu) and not gpu.integrated
 
 
 def _left_by_filters(

@@ -9,7 +9,7 @@ from rocmdoctor.data import load_rows
 from rocmdoctor.finding import Severity
 
 # In rank order, as the rows within each are: a cause stands before what it leads to.
-TABLES = tuple(f"signatures_{stage}" for stage in ("facts", "build", "start", "run"))
+TABLES = tuple(f"signatures_{stage}" for stage in ("facts", "build", "start", "run", "hints"))
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Signature:
     severity: Severity = "error"
     recovered_by: str = ""  # A sign that, later in the same run, makes this only a note.
     symptom: bool = False  # Left out where a row above it has found an error.
+    last_resort: bool = False  # Left out where any row has found anything, or a model loaded.
     message: Sequence[str] = ()  # Sentences. One with a {value} that is not known is left out.
     fix: Sequence[str] = ()  # Lines, likewise. "$ " marks a command.
     remedy: str = ""  # A fix that is worked out, which stands in for `fix`; see remedies.py.

@@ -13,6 +13,7 @@ _FORMS = (
     r'[=:]"?\\(?P<escaped>"[^"\\]*)\\"',  # Quotes that Go has escaped are in the value.
     rf"""["']?\]?(?:=| = ){_QUOTED}""",  # Shells, units, PowerShell and Python.
     rf"""["']?[:,] (?=["']|[^\s:]+$){_QUOTED}""",  # YAML, JSON and putenv.
+    r"(?: to |\n)(?P<told>[\w.,-]*\w)",  # A launcher's notice, and echo's answer.
     r":(?P<mapped>[^\s\]]*)",  # Ollama's map, which lists unset variables too.
 )
 
@@ -24,10 +25,12 @@ def variables(hits: Sequence[Hit], until: int | None) -> dict[str, Hit]:
         name = hit.values["variable"].upper()
         # A later command line is another try; a later `env` only shows what was set.
         if until is not None and hit.position > until:
-            shown = re.fullmatch(rf"(?:export |Environment=\W?)?{name}\S*", hit.line)
+            shown = re.fullmatch(rf"(?:export |Environment=\W?)?{name}\S*|.*echo .*", hit.line)
             if name in found or not shown:
                 continue
         form, value = _value(hit.values["rest"])
+        if form in ("double", "single") and hit.line.startswith(f"- {name}="):
+            value = hit.values["rest"][1:]  # An item of Compose's list keeps its quotes.
         if re.search(rf"(?:unset|-u) (?:\w+ )*{name}", hit.line) or (form, value) == ("mapped", ""):
             found.pop(name, None)
         elif form and not re.match(r"[$%<{]|None$|N/A$", value):
@@ -46,7 +49,7 @@ def _value(rest: str) -> tuple[str | None, str]:
 def selections(env: Mapping[str, str], count: int | None = None) -> dict[str, list[int]]:
     """What each filter picks from those that the one before has left, of `count` GPUs.
 
-    It stops at a list of UUIDs, which a log does not tie to its GPUs.
+    A log does not tie UUIDs to its GPUs, so a list of them tells only how many are left.
     """
     rules = HipRules.of(None)
     stages = [(filters.ROCR, env[filters.ROCR])] if filters.ROCR in env else []
@@ -55,8 +58,10 @@ def selections(env: Mapping[str, str], count: int | None = None) -> dict[str, li
     unnamed = [None] * (count or _MANY_GPUS)
     for name, value in stages:
         if value.upper().startswith(("GPU-", "MIG-")):
-            break
-        if name == filters.ROCR:
+            if count:
+                break
+            picked[name] = list(range(len(value.split(","))))
+        elif name == filters.ROCR:
             picked[name] = filters.rocr_selection(value, unnamed) or []
         else:
             picked[name] = filters.hip_selection(value, unnamed, rules)

@@ -137,6 +137,15 @@ def test_a_fix_says_what_it_assumes():
     assert "assumes" not in diagnose([SAMPLES["built for a sibling"][1]])[0].fix
 
 
+def test_words_alone_never_make_an_error_or_a_second_finding():
+    vague = SAMPLES["words of memory"][1]
+    assert [finding.severity for finding in diagnose([vague])] == ["warning"]
+    assert [finding.id for finding in diagnose([vague, "bad magic"])] == ["model-invalid"]
+    assert [finding.id for finding in diagnose([vague, "main: model loaded"])] == [
+        "log-not-recognised"
+    ]
+
+
 def test_a_recovered_failure_is_a_note_that_quotes_the_recovery():
     (finding,) = diagnose([SAMPLES["retried with less"][1]])
     assert (finding.id, finding.severity) == ("out-of-memory", "info")
