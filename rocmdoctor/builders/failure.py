@@ -11,7 +11,10 @@ from rocmdoctor.process import Completed
 from rocmdoctor.text import MIB
 
 _NO_SPACE = re.compile(r"No space left on device|Disk quota exceeded")
-_ERROR_LINE = re.compile(r"\b(?:error|fatal)\b *:|CMake Error|undefined reference", re.IGNORECASE)
+# git complains, harmlessly, in every tree that is not a checkout.
+_ERROR_LINE = re.compile(
+    r"\b(?:error|fatal)\b *:(?! not a git repo)|CMake Error|undefined reference", re.IGNORECASE
+)
 
 
 def step_failure(

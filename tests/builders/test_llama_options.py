@@ -26,9 +26,10 @@ def test_each_epoch_gets_its_own_names(tmp_path, epoch):
     hip, cuda, prefix = EPOCHS[epoch]
     assert (tree.switch("hip"), tree.switch("cuda")) == (hip, cuda)
     selection = Selection("cuda", ("sm_86", "compute_90"), for_others=True)
-    toolchain = Toolchain("cuda", Path("nvcc"), "13.0", "")
+    toolchain = Toolchain("cuda", Path("/opt/cuda/bin/nvcc"), "13.0", "")
     variables = options.cmake_variables(tree, selection, toolchain, "/bin/ccache")
     assert variables["CMAKE_CUDA_ARCHITECTURES"] == "86-real;90-virtual"
+    assert variables["CUDAToolkit_ROOT"] == "/opt/cuda"
     assert variables["CMAKE_CUDA_COMPILER_LAUNCHER"] == "/bin/ccache"
     assert (variables[f"{prefix}_NATIVE"], variables[f"{prefix}_CCACHE"]) == ("OFF", "OFF")
     with pytest.raises(InputError, match="no Vulkan"):

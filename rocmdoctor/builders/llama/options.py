@@ -50,6 +50,9 @@ def cmake_variables(
     elif selection.backend == "cuda":
         variables[_CUDA_TARGETS] = ";".join(map(_cuda_architecture, selection.targets))
         variables["CMAKE_CUDA_COMPILER"] = str(toolchain.compiler)
+        # llama.cpp looks for the libraries first, and would take those of the nvcc on PATH.
+        if toolchain.compiler.parent.name == "bin":
+            variables["CUDAToolkit_ROOT"] = str(toolchain.compiler.parent.parent)
     else:
         variables["CMAKE_CXX_COMPILER"] = str(toolchain.compiler)
     if selection.for_others:
