@@ -23,7 +23,7 @@ def command(
     log: Annotated[
         str,
         typer.Argument(
-            metavar="[LOG | - | ID]",
+            metavar="LOG | - | ID",
             help="A file, - for standard input (the default), or a finding's id.",
             show_default=False,
         ),

@@ -15,6 +15,7 @@ from rocmdoctor.versions import parse_version
 _ALWAYS_SHIPPED = ("gfx908", "gfx90a", "gfx942", "gfx1030", "gfx1100")
 # The two compute units in a desktop Ryzen, which nobody means to run a model on.
 _DESKTOP_IGPU = "gfx1036"
+_DESKTOP_RYZEN = re.compile(r"Ryzen \d [79]\d{3}(?:X\w*)? \d+-Core")  # The name that it goes by.
 # A token reads every weight once. RAM gives ten times this; a disk seldom more.
 _DISK_BYTES_A_SECOND = 2 * GIB
 _SLOW_SECONDS, _SLOW_FOR_ANY_MODEL_SECONDS = 1.0, 5.0
@@ -42,16 +43,22 @@ def _override_ruled_out(scene: Scene, signs: Signs) -> Iterator[Hit]:
         yield Hit(-1, "")
 
 
+def _mistyped_override(scene: Scene) -> Hit:
+    """The setting, with the chip that it spells but for its dots and its last zeros."""
+    hit = scene.settings[OVERRIDE]
+    stem = re.sub(r"[\W_]|gfx", "", scene.env[OVERRIDE].lower()).rstrip("0")
+    meant = next((name for name in chips() if name.rstrip("0") == f"gfx{stem}"), None)
+    return _with(hit, meant=override_value(meant)) if meant else hit
+
+
 def _override_malformed(scene: Scene, _signs: Signs) -> Iterator[Hit]:
     if OVERRIDE in scene.settings and not scene.override:
-        hit, word = scene.settings[OVERRIDE], re.sub(r"[\W_]|gfx", "", scene.env[OVERRIDE].lower())
-        meant = next((name for name in (f"gfx{word}", f"gfx{word}0") if name in chips()), None)
-        yield _with(hit, meant=override_value(meant)) if meant else hit
+        yield _mistyped_override(scene)
 
 
 def _override_unknown(scene: Scene, _signs: Signs) -> Iterator[Hit]:
     if scene.override and scene.override not in chips():
-        yield scene.settings[OVERRIDE]
+        yield _mistyped_override(scene)
 
 
 def _is_unsound(gpu: SeenGpu) -> bool:
@@ -97,7 +104,8 @@ def _any_filter(scene: Scene, _signs: Signs) -> Iterator[Hit]:
 def _igpu_in_the_way(scene: Scene, signs: Signs) -> Iterator[Hit]:
     igpus = [gpu for gpu in scene.visible if gpu.integrated]
     discrete = [gpu for gpu in scene.gpus if not gpu.integrated]
-    if not igpus or not (discrete or igpus[0].real == _DESKTOP_IGPU or "several-gpus" in signs):
+    on_desktop = any(g.real == _DESKTOP_IGPU or _DESKTOP_RYZEN.search(g.product) for g in igpus)
+    if not igpus or not (discrete or on_desktop or "several-gpus" in signs):
         return
     if any(map(_is_unsound, discrete)):
         return

@@ -27,23 +27,51 @@ _FEWEST_KINDS_OF_MARK = 8
 _MIXED_SCRIPTS = re.compile("[a-zA-Z]{2}[\u0410-\u044f]{2}|[\u0410-\u044f]{2}[a-zA-Z]{2}")
 _FEWEST_JOINS = 2
 _LONGEST_PREFIXED_WORD = 100
+# A row of # is a rule or a progress bar, unless it stands where an answer belongs.
+_ROW = re.compile(r"(?:[\w ]*(?:ing|ress)\b[\w .]*:? )?[\[|]?#{6}")
+_ASKED = re.compile(
+    r"generate: n_ctx|^sampling:|interactive mode|Generating \(|^Output:|(?i:assistant)\W*$"
+    r"| (?:-p|--prompt) |ollama run\b|Send a message \(|\w\?$"
+)
+_PROGRAMS_OWN = re.compile(
+    r"^(?:[a-z]\w*(?: +\w+)? ?: |\S*\$ |\[|(?:Down)?[lL]oading|pulling)|level="
+)
 
 
 def collapsed_lines(text: str) -> Iterator[tuple[str, int, str, dict[str, str]]]:
     """The sign, the position, the words to quote and the token, for each such line."""
     position, previous, repeats = 0, "", 0
-    for line in text.split("\n"):
+    lines = text.split("\n")
+    rules = _rules(lines) if "######" in text else set()
+    for number, line in enumerate(lines):
         word = bare(line) if len(line) < _LONGEST_PREFIXED_WORD else ""
         previous, repeats = word, repeats + 1 if word == previous else 1
         if repeats == _SURE_REPEATS and word.isalpha():
             yield "repeated-mark", position, word, {"token": word}
-        for sign, run, values in _runs(line):
+        for sign, run, values in () if number in rules else _runs(line):
             if not _NOT_OUTPUT.search(
                 bare(line[: run.start()][:REACH] + line[run.end() :][:REACH])
             ):
                 yield sign, position, bare(line[: run.start() + 60][-200:]), values
             break
         position += len(line) + 1
+
+
+def _rules(lines: list[str]) -> set[int]:
+    """The numbers of the rows of # that are not a model's answer."""
+    said = {number: text for number, line in enumerate(lines) if (text := bare(line[:REACH]))}
+    rules, asked, answer_is_due = set(), False, False
+    for number, text in said.items():
+        if _ROW.match(text):
+            frames_a_title = said.get(number + 2) == text != said.get(number + 1, text)
+            if frames_a_title or not answer_is_due or not text.startswith("#"):
+                rules.add(number)
+                asked = answer_is_due = False
+        elif _ASKED.search(text):
+            asked = answer_is_due = True
+        else:
+            answer_is_due = asked and not _PROGRAMS_OWN.search(text)
+    return rules
 
 
 def _runs(line: str) -> Iterator[tuple[str, re.Match[str], dict[str, str]]]:
