@@ -26,9 +26,11 @@ _FEWEST_KINDS_OF_MARK = 8
 # Tokens drawn at random join Latin letters to Cyrillic ones inside a word; no language does.
 _MIXED_SCRIPTS = re.compile("[a-zA-Z]{2}[\u0410-\u044f]{2}|[\u0410-\u044f]{2}[a-zA-Z]{2}")
 _FEWEST_JOINS = 2
+# One full-width mark over and over, however it is spaced.
+_WIDE_MARKS = re.compile(r"([\u3001\u3002\uff01\uff0c\uff1a\uff1b\uff1f])(?: {0,9}\1){7}")
 _LONGEST_PREFIXED_WORD = 100
 # A row of # is a rule or a progress bar, unless it stands where an answer belongs.
-_ROW = re.compile(r"(?:[\w ]*(?:ing|ress)\b[\w .]*:? )?[\[|]?#{6}")
+_ROW = re.compile(r"(?:[\w ]{0,40}(?:ing|ress)\b[\w .]{0,40}:? )?[\[|]?#{6}")
 _ASKED = re.compile(
     r"generate: n_ctx|^sampling:|interactive mode|Generating \(|^Output:|(?i:assistant)\W*$"
     r"| (?:-p|--prompt) |ollama run\b|Send a message \(|\w\?$"
@@ -91,6 +93,8 @@ def _runs(line: str) -> Iterator[tuple[str, re.Match[str], dict[str, str]]]:
             yield "repeated-mark", run, {}
     if not line.isascii() and len(joins := list(_MIXED_SCRIPTS.finditer(line))) >= _FEWEST_JOINS:
         yield "repeated-mark", joins[-1], {}
+    if marks := _WIDE_MARKS.search(line):
+        yield "repeated-mark", marks, {"token": marks[1]}
 
 
 def _ends_the_line(line: str, run: re.Match[str]) -> bool:
