@@ -54,15 +54,19 @@ def cost(work: Work) -> tuple[float, int]:
     return seconds, peak
 
 
-def fleet(folder: Path) -> None:
+def fleet(folder: Path, kinds: int) -> None:
     stored = json.loads((REPO / "tests/samples/snapshot-v1.json").read_text())
     for number in range(1000):
         stored["machine"]["gpus"][1]["target"] = ("gfx1031", "gfx1100", "gfx1201")[number % 3]
+        stored["machine"]["host"]["kernel"] = f"6.12.{number % kinds}"
         stored["machine"]["memory"]["available_bytes"] += 1
         (folder / f"{number}.json").write_text(json.dumps(stored))
     start = time.perf_counter()
     printed = doctor("check", "--from", folder, "--json").stdout
-    print(f"{len(json.loads(printed)['machines'])} snapshots: {time.perf_counter() - start:.1f} s")
+    print(
+        f"{len(json.loads(printed)['machines'])} snapshots of {kinds} kinds: "
+        f"{time.perf_counter() - start:.1f} s"
+    )
 
 
 def main() -> None:
@@ -74,7 +78,8 @@ def main() -> None:
                 f"{large[0] * 1e3:.1f} ms, time x{large[0] / small[0]:.1f}, "
                 f"memory x{large[1] / small[1]:.1f}"
             )
-        fleet(Path(work))
+        fleet(Path(work), 3)
+        fleet(Path(work), 1000)
 
 
 if __name__ == "__main__":

@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from rocmdoctor.checks.verdict import Verdict
+from rocmdoctor.checks.verdict import Verdict, assess
+from rocmdoctor.facts.machine import Machine, Memory
+from rocmdoctor.facts.program import Program
 from rocmdoctor.finding import Finding
 from rocmdoctor.text import listing
 
@@ -22,6 +24,24 @@ class Likeness:
 class Group:
     likeness: Likeness
     machines: tuple[str, ...]
+
+
+class Assessor:
+    """Judges each kind of machine once, since the nodes of a cluster are mostly alike."""
+
+    def __init__(self, allow_risky: bool) -> None:
+        self._allow_risky = allow_risky
+        self._verdicts: dict[str, Verdict] = {}
+
+    def assess(self, machine: Machine, program: Program | None) -> Verdict:
+        # Memory in use matters only to a model's fit, which is judged apart.
+        gpus = tuple(
+            replace(gpu, vram_used_bytes=None, gtt_used_bytes=None) for gpu in machine.gpus
+        )
+        at_rest = replace(machine, gpus=gpus, memory=Memory(shm_bytes=machine.memory.shm_bytes))
+        if (kind := repr((at_rest, program))) not in self._verdicts:
+            self._verdicts[kind] = assess(at_rest, program, allow_risky=self._allow_risky)
+        return replace(self._verdicts[kind], machine=machine)
 
 
 def _likeness(verdict: Verdict) -> Likeness:

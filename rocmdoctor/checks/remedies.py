@@ -6,6 +6,7 @@ from rocmdoctor.checks.case import VULKAN_FIX, Case
 from rocmdoctor.finding import command
 from rocmdoctor.runtime import filters
 from rocmdoctor.runtime.build_targets import claim_for
+from rocmdoctor.runtime.overrides import substitutes
 from rocmdoctor.runtime.planner import plan
 from rocmdoctor.targets import chips
 from rocmdoctor.text import listing, shell_line
@@ -49,11 +50,10 @@ def _rebuild(case: Case, targets: list[str]) -> tuple[str, ...]:
 
 
 def _risky_way(case: Case) -> tuple[str, ...]:
-    risky = (
-        None
-        if case.allow_risky or case.plan
-        else plan(case.machine, case.program, allow_risky=True)
-    )
+    reals = {gpu.target for gpu in case.machine.gpus}
+    has_risky = any(substitutes(real, allow_risky=True) != substitutes(real) for real in reals)
+    is_worth_trying = has_risky and not case.allow_risky and not case.plan
+    risky = plan(case.machine, case.program, allow_risky=True) if is_worth_trying else None
     if not risky:
         return ()
     return (

@@ -179,7 +179,7 @@ def _check_fleet(
     as_json: bool,
     markdown: bool,
 ) -> NoReturn:
-    from rocmdoctor.checks.verdict import assess
+    from rocmdoctor.checks.fleet import Assessor
     from rocmdoctor.cli.fleet_view import report_fleet
     from rocmdoctor.runtime.build_targets import targets_to_build
     from rocmdoctor.snapshot import read_snapshots
@@ -190,11 +190,9 @@ def _check_fleet(
     if not snapshots:
         raise failures[0]
     local = _local(name, snapshots[0].machine) if name else None
-    verdicts, targets = {}, set[str]()
+    assessor, verdicts, targets = Assessor(allow_risky), {}, set[str]()
     for stored in snapshots:
-        verdict = assess(
-            stored.machine, local or stored.program or stored.installed, allow_risky=allow_risky
-        )
+        verdict = assessor.assess(stored.machine, local or stored.program or stored.installed)
         verdicts[stored.label] = _with_model(verdict, review(verdict))
         for vendor in {gpu.vendor for gpu in stored.machine.gpus}:
             blas = stored.installed or stored.program

@@ -1,6 +1,5 @@
 """Writes results and findings. Outside text is always shown as text, never as markup."""
 
-import dataclasses
 import functools
 import os
 import shutil
@@ -114,7 +113,7 @@ def write_json(fields: Mapping[str, Any]) -> None:
     import json
 
     def plain(value: Any) -> Any:
-        return os.fspath(value) if isinstance(value, os.PathLike) else dataclasses.asdict(value)
+        return os.fspath(value) if isinstance(value, os.PathLike) else vars(value)
 
     write(json.dumps({"schema": SCHEMA, **fields}, default=plain, indent=2))
 

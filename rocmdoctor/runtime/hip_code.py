@@ -1,9 +1,11 @@
 """Whether a file has code that HIP will load for a device."""
 
+import functools
 from collections.abc import Mapping
+from itertools import permutations
 from typing import Literal
 
-from rocmdoctor.facts.program import Bundle, CodeFile, Image, Program, TensileFolder
+from rocmdoctor.facts.program import Bundle, CodeFile, Program, TensileFolder
 from rocmdoctor.runtime.hip_rules import HipRules
 from rocmdoctor.runtime.outcomes import Gap
 from rocmdoctor.targets import SPIRV, chips
@@ -16,15 +18,21 @@ def has_generic(bundle: Bundle) -> bool:
     return any("-generic" in image.target for image in bundle.images)
 
 
-def _matches(image: Image, target: str, features: tuple[str, ...], rules: HipRules) -> bool:
-    built_for, *required = image.target.split(":")
-    if not set(required) <= set(features):
-        return False
-    if built_for == target or rules.falls_back(built_for, target):
-        return True
-    if target == "gfx906" and rules.generic_fails_on_gfx906:
-        return False
-    return rules.has_generic_targets and target in chips() and built_for == chips()[target].generic
+def processors_for(target: str, rules: HipRules) -> set[str]:
+    """What code may be built for, to be given to a device that claims the target."""
+    processors = {target, *rules.siblings_for(target)}
+    generic = chips()[target].generic if target in chips() and rules.has_generic_targets else ""
+    if generic and not (target == "gfx906" and rules.generic_fails_on_gfx906):
+        processors.add(generic)
+    return processors
+
+
+@functools.lru_cache(maxsize=1024)
+def _matching_names(target: str, features: tuple[str, ...], rules: HipRules) -> frozenset[str]:
+    """Every spelling of code that suits the device. A feature left out suits either sign."""
+    processors = processors_for(target, rules)
+    stated = [each for n in range(len(features) + 1) for each in permutations(features, n)]
+    return frozenset(":".join((name, *each)) for name in processors for each in stated)
 
 
 def bundle_status(
@@ -32,10 +40,11 @@ def bundle_status(
 ) -> Literal["loads", "absent", "format"]:
     if not rules.unpacks(bundle.format):
         return "format"
+    names = _matching_names(target, features, rules)
     for image in bundle.images:
-        if _matches(image, target, features, rules):
+        if image.target in names:
             return "loads" if (image.version or 0) <= rules.newest_code_object else "format"
-    has_spirv = any(image.target == SPIRV for image in bundle.images)
+    has_spirv = SPIRV in [image.target for image in bundle.images]
     usable = has_spirv and rules.takes_spirv(bundle.format, has_generic(bundle))
     return "loads" if usable else "absent"
 
@@ -58,7 +67,7 @@ def folder_in_use(folder: TensileFolder | None, env: Mapping[str, str]) -> Tensi
 def tensile_covers(folder: TensileFolder, target: str, rules: HipRules) -> bool:
     if folder.shared_index and not folder.targets:
         return True  # Nothing tells what that index holds.
-    return any(built == target or rules.falls_back(built, target) for built in folder.targets)
+    return not {target, *rules.siblings_for(target)}.isdisjoint(folder.targets)
 
 
 def needed_files(program: Program, env: Mapping[str, str], rules: HipRules) -> list[CodeFile]:

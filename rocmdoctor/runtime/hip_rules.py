@@ -136,9 +136,10 @@ class HipRules:
             return False
         return bundle_format == "plain" and not (has_generic and self.has_generic_targets)
 
-    def falls_back(self, built_for: str, device: str) -> bool:
+    def siblings_for(self, device: str) -> set[str]:
+        """Other targets whose code this runtime gives the device."""
         families = _FALLBACK_FAMILIES if self.family_fallback else ()
-        return any(built_for in code and device in runs_on for code, runs_on in families)
+        return {target for code, runs_on in families if device in runs_on for target in code}
 
     def hsa_knows(self, target: str, *, is_real: bool) -> bool:
         chip = chips().get(target)

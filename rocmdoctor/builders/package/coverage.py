@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from rocmdoctor.facts.machine import Gpu, Machine
 from rocmdoctor.facts.program import Bundle, CodeFile, Program, TensileFolder
 from rocmdoctor.runtime import filters
+from rocmdoctor.runtime.hip_code import processors_for
 from rocmdoctor.runtime.hip_rules import HipRules
 from rocmdoctor.runtime.outcomes import Device
 from rocmdoctor.runtime.overrides import soundness, substitutes
@@ -34,8 +35,7 @@ class Selection:
         return kept
 
     def _runs(self, built_for: str, claim: str) -> bool:
-        name, generic = processor(built_for), chips()[claim].generic if claim in chips() else ""
-        return name in (claim, generic) or self.rules.falls_back(name, claim)
+        return processor(built_for) in processors_for(claim, self.rules)
 
 
 @dataclass(frozen=True)
