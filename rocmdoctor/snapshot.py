@@ -54,6 +54,8 @@ def parse_snapshot(data: bytes, label: str) -> Snapshot:
 
     if len(data) > MAX_BYTES:
         raise refusal(f"it is larger than {MAX_BYTES >> 20} MiB")
+    if data.lstrip().startswith(b"```"):
+        raise refusal("it is still inside a Markdown code fence; remove the lines with ```")
     try:
         stored = json.loads(data)
     except (ValueError, RecursionError) as error:

@@ -13,19 +13,16 @@ TIME_LIMIT_SECONDS = 8
 
 
 def find_tool(names: Sequence[str], env: Mapping[str, str], folders: Sequence[str]) -> str | None:
-    """On PATH or in `folders`; else with a version suffix, as distributions name LLVM's."""
-    search = [*filter(None, env.get("PATH", os.defpath).split(os.pathsep)), *folders]
-    for name in names:
-        if found := shutil.which(name, path=os.pathsep.join(search)):
+    """On PATH, then in `folders`; also with a version suffix, as distributions name LLVM's."""
+    for folder in (*filter(None, env.get("PATH", os.defpath).split(os.pathsep)), *folders):
+        paths = [os.path.join(folder, name) for name in names]
+        suffixed = (found for path in paths for found in glob.glob(f"{glob.escape(path)}-[0-9]*"))
+        paths += sorted(
+            suffixed, key=lambda path: parse_version(os.path.basename(path)), reverse=True
+        )
+        if found := next(filter(shutil.which, paths), None):
             return found
-    suffixed = [
-        path
-        for folder in search
-        for name in names
-        for path in glob.glob(os.path.join(glob.escape(folder), f"{name}-[0-9]*"))
-        if os.access(path, os.X_OK)
-    ]
-    return max(suffixed, key=lambda path: parse_version(os.path.basename(path)), default=None)
+    return None
 
 
 def ask(argv: Sequence[str], env: Mapping[str, str]) -> tuple[str, str | None]:

@@ -50,10 +50,11 @@ def test_as_windows_saves_it(encoding):
         ("", "empty"),
         ("[" * 99999, "not whole JSON"),
         ("[]", "lacks"),
+        ("```json\n{}\n```", "code fence"),
         ('{"schema": 2, "machine": 1}', "version 2"),
         ('{"schema": 1, "machine": {"gpus": [{}]}}', "gpus.0.vendor"),
     ],
-    ids=["empty", "deep", "list", "newer", "field"],
+    ids=["empty", "deep", "list", "fence", "newer", "field"],
 )
 def test_what_is_no_snapshot(tmp_path, text, says):
     (tmp_path / "a.json").write_text(text)

@@ -2,6 +2,7 @@ import re
 import shutil
 from collections import Counter
 
+import psutil
 import pytest
 
 from rocmdoctor.probes import tools
@@ -152,8 +153,18 @@ def test_nvidia_smi():
 def test_a_tool_that_hangs_or_prints_rubbish(tmp_path, monkeypatch, tool, script, problem):
     monkeypatch.setattr(tools, "TIME_LIMIT_SECONDS", 1 if "sleep" in script else 30)
     write_files(tmp_path, {tool: f"#!/bin/sh\nPATH=/usr/bin:/bin\n{script}"}, 0o755)
-    readings = probe(env={"PATH": str(tmp_path)}, thorough=True).readings
+    readings = probe(env={"PATH": str(tmp_path), "MARK": str(tmp_path)}, thorough=True).readings
     assert problem in next(each.problem for each in readings if tool.startswith(each.source))
+    marked = (
+        p
+        for p in psutil.process_iter(["environ"])
+        if (p.info["environ"] or {}).get("MARK") == str(tmp_path)
+    )
+    assert [
+        p
+        for p in psutil.wait_procs(list(marked), timeout=10)[1]
+        if p.status() != psutil.STATUS_ZOMBIE
+    ] == []
 
 
 def test_root_runs_no_tool_of_this_host(tmp_path):
