@@ -23,6 +23,9 @@ _NOT_OUTPUT = re.compile(
 # NaN logits leave only a vocabulary's first forty tokens, which are ASCII's from ! to H.
 _FIRST_TOKENS = re.compile(r"[!-H]{24,}")
 _FEWEST_KINDS_OF_MARK = 8
+# Or only the punctuation among them. Rules and drawings use dashes, slashes and bars.
+_ONLY_PUNCTUATION = re.compile(r"[!-,.]{60,}")
+_FEWEST_KINDS_OF_PUNCTUATION = 4
 # Tokens drawn at random join Latin letters to Cyrillic ones inside a word; no language does.
 _MIXED_SCRIPTS = re.compile("[a-zA-Z]{2}[\u0410-\u044f]{2}|[\u0410-\u044f]{2}[a-zA-Z]{2}")
 _FEWEST_JOINS = 2
@@ -90,6 +93,9 @@ def _runs(line: str) -> Iterator[tuple[str, re.Match[str], dict[str, str]]]:
                 yield "repeated-mark", run, {"token": token}
     for run in _FIRST_TOKENS.finditer(line):
         if sum(not char.isalnum() for char in set(run[0])) >= _FEWEST_KINDS_OF_MARK:
+            yield "repeated-mark", run, {}
+    for run in _ONLY_PUNCTUATION.finditer(line):
+        if len(set(run[0])) >= _FEWEST_KINDS_OF_PUNCTUATION:
             yield "repeated-mark", run, {}
     if not line.isascii() and len(joins := list(_MIXED_SCRIPTS.finditer(line))) >= _FEWEST_JOINS:
         yield "repeated-mark", joins[-1], {}
