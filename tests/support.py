@@ -5,7 +5,10 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
+
+import psutil
 
 REPO = Path(__file__).resolve().parent.parent
 LAB_SCRIPT = REPO / "tests/lab/lab"
@@ -66,6 +69,20 @@ def execute(argv, *, env=None, input="", timeout=300, cwd=REPO):
 def doctor(*arguments, **options):
     """Run rocmdoctor on this machine."""
     return execute([sys.executable, "-m", "rocmdoctor", *arguments], **options)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 class Lab:

@@ -9,8 +9,8 @@ import pytest
 
 from rocmdoctor.builders import records
 from rocmdoctor.builders.store import builds_folder, newest_program, stored_builds
-from tests.builders.toys import is_gone, start_doctor, wait_until, write_tool, write_tree
-from tests.support import doctor, execute
+from tests.builders.toys import start_doctor, write_tool, write_tree
+from tests.support import doctor, execute, is_gone, wait_until
 
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 

@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-import time
 from pathlib import Path
 
 import psutil
@@ -126,17 +125,3 @@ def compile_commands(folder):
 def start_doctor(*arguments, env=None, **options):
     argv = [sys.executable, "-m", "rocmdoctor", *map(str, arguments)]
     return psutil.Popen(argv, cwd=REPO, env={**os.environ, **(env or {})}, text=True, **options)
-
-
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-def is_gone(process):
-    try:
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True

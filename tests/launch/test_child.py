@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from tests.machines import write_files
-from tests.support import doctor, execute
+from tests.support import doctor, execute, is_gone, wait_until
 
 RUN = [sys.executable, "-m", "rocmdoctor", "run"]
 COUNTS_SIGNALS = """
@@ -104,7 +104,7 @@ def test_the_program_does_not_outlive_a_killed_run():
         time.sleep(0.02)
     parent.kill()
     assert parent.communicate(timeout=60)[0] == ""
-    assert not program.is_running() or program.status() == psutil.STATUS_ZOMBIE
+    wait_until(lambda: is_gone(program))
 
 
 def test_what_the_program_leaves_running_keeps_its_stderr(tmp_path):

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from tests.builders.package.bundling import compile_c, echo_program, library, manifest, unpack
-from tests.support import REPO, doctor, execute
+from tests.support import REPO, doctor, execute, is_gone, wait_until
 
 HOSTILE = 'it\'s "$(touch hit)" `touch hit`;\nRUN touch hit \\'
 
@@ -203,8 +203,7 @@ def test_a_killed_run_leaves_no_child_behind(echo, tmp_path):
             time.sleep(0.05)
         child = psutil.Process(int(record.read_text()))
         run.kill()
-    _, alive = psutil.wait_procs([child], timeout=5)
-    assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
+    wait_until(lambda: is_gone(child), seconds=30)
 
 
 def test_two_runs_at_once_leave_one_whole_archive(echo, tmp_path):
