@@ -16,6 +16,7 @@ _DT_NEEDED, _DT_STRTAB, _DT_STRSZ, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 1, 5, 10
 _MAX_DYNAMIC_ENTRIES = 4096
 _MAX_SECTIONS = 500_000
 _LONGEST_NAME = 256
+_MOST_CONSTANT_BYTES = 8 << 20
 
 
 class Header(NamedTuple):
@@ -117,6 +118,13 @@ def read_section(blob: Blob, name: str) -> bytes:
     header = read_header(blob)
     section = read_sections(blob, header).get(name) if header else None
     return section.read(0, section.size, f"section {name}") if section else b""
+
+
+def read_constants(blob: Blob) -> bytes:
+    """The start of .rodata, where compilers put the names and paths that a file has built in."""
+    header = read_header(blob)
+    section = read_sections(blob, header).get(".rodata") if header else None
+    return section.head(_MOST_CONSTANT_BYTES) if section else b""
 
 
 def read_symbols(blob: Blob) -> tuple[set[str], set[str]]:

@@ -10,7 +10,7 @@ from rocmdoctor.binaries import elf, plugins
 from rocmdoctor.binaries.blob import open_blob
 from rocmdoctor.binaries.code import read_code
 from rocmdoctor.binaries.loader import Loaded, Process, Unresolved, cached_libraries, read_dynamic
-from rocmdoctor.binaries.runtimes import file_version, hip_runtime
+from rocmdoctor.binaries.runtimes import file_version, hip_runtime, tensile_place
 from rocmdoctor.errors import InputError
 from rocmdoctor.facts.machine import RocmInstall, Vendor
 from rocmdoctor.facts.program import CodeFile, MissingLibrary, Program
@@ -127,9 +127,7 @@ def _uses_ggml(process: Process) -> bool:
         return True
     # A static build names no such library.
     with open_blob(process.main.path) as blob:
-        header = elf.read_header(blob)
-        constants = elf.read_sections(blob, header).get(".rodata") if header else None
-        return bool(constants and b"GGML_ASSERT" in constants.head(8 << 20))
+        return b"GGML_ASSERT" in elf.read_constants(blob)
 
 
 def _open_plugins(
@@ -168,10 +166,7 @@ def _open_plugins(
 def _comgr_name(hip: Loaded) -> str | None:
     """HIP finds no device without the compiler library that it opens by name."""
     with open_blob(hip.path) as blob:
-        header = elf.read_header(blob)
-        constants = elf.read_sections(blob, header).get(".rodata") if header else None
-        text = constants.head(4 << 20) if constants else b""
-    found = re.search(rb"libamd_comgr\.so\.[0-9]+", text)
+        found = re.search(rb"libamd_comgr\.so\.[0-9]+", elf.read_constants(blob))
     return found[0].decode() if found else None
 
 
@@ -252,7 +247,7 @@ def _describe(process: Process, env: Mapping[str, str]) -> Program:
         plugins=tuple(opened),
         missing=(*(_missing(each, process, None) for each in process.unresolved), *skipped),
         hip=hip_runtime(hip) if hip else None,
-        rocblas=rocblas_folder(rocblas.origin, file_version(rocblas), env) if rocblas else None,
+        rocblas=rocblas_folder(rocblas.origin, tensile_place(rocblas), env) if rocblas else None,
         hipblaslt=hipblaslt_folder(hipblaslt.origin, env) if hipblaslt else None,
         cuda_version=version_text(file_version(cuda)[:2]) or None if cuda else None,
         other_backends=_other_backends(process),

@@ -1,4 +1,4 @@
-"""Which HIP or CUDA runtime a library is."""
+"""Which release of HIP, CUDA or rocBLAS a library is."""
 
 import os
 import re
@@ -7,6 +7,7 @@ from rocmdoctor.binaries import elf
 from rocmdoctor.binaries.blob import open_blob
 from rocmdoctor.binaries.loader import Loaded
 from rocmdoctor.facts.program import HipRuntime
+from rocmdoctor.probes.files import names_in
 from rocmdoctor.versions import Version, parse_version, version_text
 
 
@@ -25,6 +26,19 @@ def hip_runtime(library: Loaded) -> HipRuntime:
         return HipRuntime(library.path, version_text(floor) or None, version_is_floor=True)
     is_debians = "-linux-gnu/" in os.path.realpath(library.path)
     return HipRuntime(library.path, version_text(version), is_debians)
+
+
+def tensile_place(rocblas: Loaded) -> str:
+    """Where, beside itself, this rocBLAS keeps its kernels. Debian builds a version into it."""
+    with open_blob(rocblas.path) as blob:
+        named = re.search(rb"/(rocblas/[0-9][0-9.]*/library)", elf.read_constants(blob))
+    if named:
+        return named[1].decode()
+    # A compiler may have put the string into code.
+    release = file_version(rocblas)[:2]
+    folders = names_in(os.path.join(rocblas.origin, "rocblas")) if release else []
+    own = [name for name in folders if parse_version(name)[:2] in (release, release[:1])]
+    return f"rocblas/{own[-1]}/library" if own else "rocblas/library"
 
 
 def _torch_hip_version(library: Loaded) -> Version:

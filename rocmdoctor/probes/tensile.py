@@ -9,7 +9,6 @@ from typing import Final
 from rocmdoctor.facts.program import TensileFolder
 from rocmdoctor.probes.files import names_in
 from rocmdoctor.targets import target_order
-from rocmdoctor.versions import Version, parse_version
 
 ROCBLAS_VARIABLE: Final = "ROCBLAS_TENSILE_LIBPATH"
 HIPBLASLT_VARIABLE: Final = "HIPBLASLT_TENSILE_LIBPATH"
@@ -50,17 +49,9 @@ def _first_folder(library_folder: str, places: list[str]) -> str:
     return os.path.realpath(found) if ".." in found else found
 
 
-def rocblas_folder(library_folder: str, version: Version, env: Mapping[str, str]) -> TensileFolder:
+def rocblas_folder(library_folder: str, own_place: str, env: Mapping[str, str]) -> TensileFolder:
     places = ["../../Tensile/library", "library", "../rocblas/library", "../Tensile/library"]
-    # Debian adds a folder named for rocBLAS's version.
-    versions = names_in(os.path.join(library_folder, "rocblas"))
-    own = [
-        name
-        for name in versions
-        if version and parse_version(name)[: len(version[:2])] == version[:2]
-    ]
-    places += [f"rocblas/{name}/library" for name in own[-1:]] or ["rocblas/library"]
-    default = _read_folder(_first_folder(library_folder, places))
+    default = _read_folder(_first_folder(library_folder, [*places, own_place]))
     if ROCBLAS_VARIABLE not in env:
         return default
     # Even an empty or wrong value is used, with no fallback.

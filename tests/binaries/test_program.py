@@ -6,7 +6,7 @@ import re
 import pytest
 
 from rocmdoctor.binaries.program import load_program
-from tests.support import execute
+from tests.support import LAB_TREE, execute
 
 LIB = "/usr/lib/x86_64-linux-gnu"
 
@@ -60,6 +60,25 @@ def test_a_program_that_opens_libraries_is_not_called_cpu_only(cc, tmp_path, bod
     assert load_program(tmp_path / "app", {}).may_load_more == may_load_more
 
 
+@pytest.mark.parametrize(
+    ("built_in", "present", "used"),
+    [
+        ("/rocblas/library", ["library", "4.4.1/library"], "library"),
+        ("/rocblas/5/library", ["library", "4.4.1/library", "5/library"], "5/library"),
+        ("/rocblas/5/library", ["library"], "5/library"),
+        ("", ["4.4.1/library", "5/library"], "5/library"),
+        ("", ["5.1.0/library", "5.2.0/library"], "5.2.0/library"),
+    ],
+)
+def test_the_tensile_folder_is_the_one_that_rocblas_names(cc, tmp_path, built_in, present, used):
+    library = tmp_path / "librocblas.so.5.2"
+    source = f'const char place[] = "{built_in}";'
+    execute([cc, "-xc", "-", "-shared", "-Wl,-soname,librocblas.so.5", "-o", library], input=source)
+    for folder in present:
+        (tmp_path / "rocblas" / folder).mkdir(parents=True)
+    assert load_program(library, {}).rocblas.path == f"{tmp_path}/rocblas/{used}"
+
+
 def check(lab, program, gpus="gfx1030", **options):
     return lab.doctor(gpus, "check", program, "--json", **options)
 
@@ -80,7 +99,8 @@ def own_rocblas(tmp_path):
     """A folder with rocBLAS and the Tensile index of gfx1100 only, as a bundle has them."""
 
     def lay_out(folder):
-        library = tmp_path / folder / "rocblas/library"
+        (own,) = (LAB_TREE / LIB[1:]).glob("rocblas/4*/library")
+        library = tmp_path / folder / own.relative_to(LAB_TREE / LIB[1:])
         library.mkdir(parents=True)
         (library / "TensileLibrary_lazy_gfx1100.dat").touch()
         (tmp_path / folder / "librocblas.so.4").symlink_to(f"{LIB}/librocblas.so.4")
@@ -94,10 +114,8 @@ def test_ollama_gets_its_own_tensile_folder(lab, own_rocblas, tmp_path):
     (folder / "libggml-hip.so").symlink_to(f"{LIB}/ggml/backends0/libggml-hip.so")
     (tmp_path / "bin").mkdir()
     result = check(lab, tmp_path / "bin/ollama", before=f"cp /usr/bin/true {tmp_path}/bin/ollama")
-    assert result.json["program"]["tensile"] == {
-        "path": f"{folder}/rocblas/library",
-        "targets": ["gfx1100"],
-    }
+    (own,) = folder.glob("rocblas/*/library")
+    assert result.json["program"]["tensile"] == {"path": str(own), "targets": ["gfx1100"]}
     assert result.ids[0] == "blas-missing-arch"
 
 

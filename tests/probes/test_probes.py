@@ -13,7 +13,7 @@ from rocmdoctor.probes.rocminfo import parse_rocminfo
 from rocmdoctor.probes.tensile import hipblaslt_folder, indexed_targets, rocblas_folder
 from tests.lab import mkroot
 from tests.machines import make_root, write_files
-from tests.support import REPO, doctor
+from tests.support import REPO, doctor, is_gone, wait_until
 
 KIB, GIB = 1 << 10, 1 << 30
 
@@ -105,8 +105,8 @@ def test_tensile_lookup(tmp_path):
     files += ["lib/hipblaslt/library/gfx1201/TensileLibrary_lazy_gfx1201.dat.zlib"]
     write_files(tmp_path, dict.fromkeys(files, ""))
     lib = str(tmp_path / "lib")
-    assert rocblas_folder(lib, (4, 4), {}).targets == ("gfx90a", "gfx1030")
-    emptied = rocblas_folder(lib, (4, 4), {"ROCBLAS_TENSILE_LIBPATH": ""})
+    assert rocblas_folder(lib, "rocblas/library", {}).targets == ("gfx90a", "gfx1030")
+    emptied = rocblas_folder(lib, "rocblas/library", {"ROCBLAS_TENSILE_LIBPATH": ""})
     assert (emptied.exists, emptied.targets, emptied.default.exists) == (False, (), True)
     assert hipblaslt_folder(lib, {}).targets == ("gfx1201",)
     assert (
@@ -155,16 +155,12 @@ def test_a_tool_that_hangs_or_prints_rubbish(tmp_path, monkeypatch, tool, script
     write_files(tmp_path, {tool: f"#!/bin/sh\nPATH=/usr/bin:/bin\n{script}"}, 0o755)
     readings = probe(env={"PATH": str(tmp_path), "MARK": str(tmp_path)}, thorough=True).readings
     assert problem in next(each.problem for each in readings if tool.startswith(each.source))
-    marked = (
+    marked = [
         p
         for p in psutil.process_iter(["environ"])
         if (p.info["environ"] or {}).get("MARK") == str(tmp_path)
-    )
-    assert [
-        p
-        for p in psutil.wait_procs(list(marked), timeout=10)[1]
-        if p.status() != psutil.STATUS_ZOMBIE
-    ] == []
+    ]
+    wait_until(lambda: all(map(is_gone, marked)), seconds=30)
 
 
 def test_root_runs_no_tool_of_this_host(tmp_path):

@@ -127,13 +127,10 @@ def _variants(plugin: str) -> list[str]:
 def _names_opened_by(file: Loaded) -> Iterator[str]:
     """The libraries that a file names in its constants, if it calls dlopen."""
     with open_blob(file.path) as blob:
-        header = elf.read_header(blob)
-        constants = elf.read_sections(blob, header).get(".rodata") if header else None
-        if not constants or "dlopen" not in elf.read_symbols(blob)[1]:
+        if "dlopen" not in elf.read_symbols(blob)[1]:
             return
-        names = re.findall(
-            rb"(?<![\w./-])lib[\w+-]{1,99}\.so[.0-9]*(?=\0)", constants.head(8 << 20)
-        )
+        constants = elf.read_constants(blob)
+    names = re.findall(rb"(?<![\w./-])lib[\w+-]{1,99}\.so[.0-9]*(?=\0)", constants)
     yield from map(os.fsdecode, dict.fromkeys(names))
 
 
