@@ -187,6 +187,8 @@ set_overrides() {
         look_up "$chip"
         [ "$override" != "${HSA_OVERRIDE_GFX_VERSION-}" ] || replaced=''
         [ -z "$xnack" ] || set_variable HSA_XNACK "$xnack"
+        # HIP gives a target's code to only one of two GPUs that differ in SRAM ECC.
+        case $chip$chosen in "$target:0 "*":$target:1:"*) set_variable HSA_ENABLE_SRAMECC 1 ;; esac
         [ "$claim" != "$target" ] || continue
         if [ -n "$per_node_overrides" ] && [ "$opened" != " $gpu" ]; then
             set_variable "HSA_OVERRIDE_GFX_VERSION_$node" "$override"

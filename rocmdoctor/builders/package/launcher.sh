@@ -17,8 +17,13 @@ read_arguments() {
     layers=${LLAMA_ARG_N_GPU_LAYERS-} devices=${LLAMA_ARG_DEVICE-} option=''
     for word do
         case $option in
-        -ngl | --gpu[-_]layers | --n[-_]gpu[-_]layers) layers=$word ;;
-        -dev | --device) devices=$word ;;
+        # llama-bench tries every value that it is given; the others keep the last.
+        -ngl | --gpu[-_]layers | --n[-_]gpu[-_]layers)
+            case $name:${layers:-0} in llama-bench:[!0]*) ;; *) layers=$word ;; esac
+            ;;
+        -dev | --device)
+            case $name:${devices:-none} in llama-bench:[!n]*) ;; *) devices=$word ;; esac
+            ;;
         -mg | --main[-_]gpu | -ts | --tensor[-_]split) names_gpus=yes ;;
         -p | --prompt | -sys | --system-prompt | -r | --reverse-prompt | --in-prefix | --in-suffix) ;;
         *)
@@ -29,7 +34,7 @@ read_arguments() {
         esac
         option=''
     done
-    [ "${devices:-none}" = none ] || names_gpus=yes
+    case $devices in '' | none | auto) ;; *) names_gpus=yes ;; esac
 }
 
 # With an older glibc, ggml skips the GPU's plugin in silence.

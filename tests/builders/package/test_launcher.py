@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -49,6 +50,7 @@ MACHINES = {
     "gfx1201": [{}, {OVERRIDE: "11.0.0"}],
     "gfx1036": [{}],
     "gfx906:sramecc+": [{}],
+    "gfx906:sramecc+ gfx906:sramecc-": [{}, {HIP: "1"}],
     "gfx1036 gfx1100": [{}, *STALE, {HIP: "0"}, {ROCR: "0"}, {ROCR: "1,0", HIP: "1"}],
     "gfx1201 gfx1036": [{}, {HIP: "1"}],
     "gfx1100:norender gfx1103 gfx1031": [{}, {HIP: "1"}, {HIP: "0"}, {ROCR: "2"}],
@@ -108,6 +110,12 @@ def test_it_declines_with_the_reason(lab, launcher, gpus, before, arguments, rea
     done = start(lab, gpus, launcher, *arguments.split(), before=before)
     assert (done.returncode, done.stdout) == (125, "")
     assert reason in done.stderr
+
+
+def test_llama_bench_is_not_put_on_the_cpu_for_one_trial_that_asks(lab, tmp_path):
+    launcher = install(tmp_path, replace(llama(), path="/bin/llama-bench"), "gfx1030", "gfx1031")
+    for options, status in (("-ngl 99 -ngl 0", 125), ("-dev auto -dev none", 125), ("-ngl 0", 0)):
+        assert start(lab, "gfx1201", launcher, *options.split()).returncode == status
 
 
 def test_it_declines_for_a_user_who_may_not_open_the_gpu(lab, launcher):
