@@ -246,7 +246,7 @@ def _describe(process: Process, env: Mapping[str, str]) -> Program:
         libraries=tuple(file.path for file in process.loaded[1:]),
         plugins=tuple(opened),
         missing=(*(_missing(each, process, None) for each in process.unresolved), *skipped),
-        hip=hip_runtime(hip) if hip else None,
+        hip=hip_runtime(hip, process.find("libhsa-runtime64")) if hip else None,
         rocblas=rocblas_folder(rocblas.origin, tensile_place(rocblas), env) if rocblas else None,
         hipblaslt=hipblaslt_folder(hipblaslt.origin, env) if hipblaslt else None,
         cuda_version=version_text(file_version(cuda)[:2]) or None if cuda else None,

@@ -17,7 +17,7 @@ def file_version(library: Loaded) -> Version:
     return max((parse_version(name.partition(".so.")[2]) for name in names), key=len)
 
 
-def hip_runtime(library: Loaded) -> HipRuntime:
+def hip_runtime(library: Loaded, hsa: Loaded | None) -> HipRuntime:
     version = file_version(library)
     if len(version) < 2:
         version = _torch_hip_version(library) or version
@@ -25,7 +25,8 @@ def hip_runtime(library: Loaded) -> HipRuntime:
         floor = max(version, _newest_symbol_version(library))
         return HipRuntime(library.path, version_text(floor) or None, version_is_floor=True)
     is_debians = "-linux-gnu/" in os.path.realpath(library.path)
-    return HipRuntime(library.path, version_text(version), is_debians)
+    hsa_version = version_text(file_version(hsa)) or None if hsa else None
+    return HipRuntime(library.path, version_text(version), is_debians, hsa_version=hsa_version)
 
 
 def tensile_place(rocblas: Loaded) -> str:

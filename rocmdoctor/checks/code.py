@@ -71,6 +71,11 @@ def _mismatch(case: Case, devices: Sequence[Device]) -> Finding:
     message = f"{owner} has no code for {targets}."
     if first.kind == "partial":
         message = f"{owner} has code for {targets} in only some of its bundles."
+    if first.kind == "taken":
+        message = (
+            f"The {devices[0].target} GPUs differ in SRAM ECC, and HIP gives the code that "
+            f"{owner} has for them to only one kind."
+        )
     if first.kind == "format":
         id = "toolchain-too-old"
         message = (
@@ -138,12 +143,12 @@ def unknown_to_runtime(case: Case) -> Iterator[Finding]:
         return
     version = version_text(case.rules.version)
     if hip.fault == "gfx8":
-        message = (
-            "One GCN 2 to 4 card, even a hidden one, is expected to fail every GPU on "
-            f"HIP {version}."
-        )
-        fix = steps("Use ROCm 6.4, or a container without that card's render node.", *VULKAN_FIX)
-        yield Finding("gpu-unsupported", "error", message, fix=fix)
+        old = [agent.gpu for agent in hip.opened if agent.is_before_vega]
+        message, advice = f"HIP {version} refuses {case.label(old)}.", "ROCm 6.4 still takes it."
+        if len(old) < len(hip.opened):
+            message += " While that card is there, even hidden, HIP finds no GPU at all."
+            advice = "Use ROCm 6.4, or a container without that card's render node."
+        yield Finding("gpu-unsupported", "error", message, fix=steps(advice, *VULKAN_FIX))
     dropped = [
         agent.gpu
         for agent in (() if hip.fault else hip.selected)

@@ -74,7 +74,8 @@ def wrong_override(case: Case) -> Iterator[Finding]:
     if hip.fault or not case.concerns("amd"):
         return
     # A GPU that HIP's own filter hides runs nothing, and seldom matters whatever it claims.
-    hidden = {agent for agent in hip.known if not agent.crosses_gfx9} - {*hip.passed}
+    harmless = {agent for agent in hip.known if not case.rules.image_layout_fails(*agent.majors)}
+    hidden = harmless - {*hip.passed}
     reached = [agent for agent in hip.selected if agent.variable and agent not in hidden]
     if case.plan and not case.plan.change_count:
         reached = [agent for agent in reached if agent in hip.listed]

@@ -83,6 +83,7 @@ class HipRuntime:
     version: str | None = None  # HIP's own, which left ROCm's at 7.15.
     is_debians: bool = False  # Debian's builds carry patches, and keep their assertions.
     version_is_floor: bool = False  # It is this version or a later one of the same major.
+    hsa_version: str | None = None  # Of the HSA runtime's library, as 1.13.0.
 
 
 @dataclass(frozen=True)

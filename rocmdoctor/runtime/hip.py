@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from rocmdoctor.facts.machine import Machine
-from rocmdoctor.facts.program import CodeFile, Program
+from rocmdoctor.facts.program import Bundle, CodeFile, Program
 from rocmdoctor.runtime import hip_code
 from rocmdoctor.runtime.hip_devices import (
     Enumeration,
@@ -14,7 +14,7 @@ from rocmdoctor.runtime.hip_devices import (
     sramecc_is_on,
     xnack_is_on,
 )
-from rocmdoctor.runtime.hip_rules import NO_DEVICE, SEGFAULT, HipRules
+from rocmdoctor.runtime.hip_rules import NO_DEVICE, NOT_RETRIEVED, SEGFAULT, HipRules
 from rocmdoctor.runtime.outcomes import Device, Gap, Outcome, Prediction
 from rocmdoctor.targets import SPIRV, UNKNOWN, chips
 
@@ -48,14 +48,16 @@ def predict_hip(machine: Machine, program: Program | None, env: Mapping[str, str
     if program.skips_igpus is None and only_igpus_fail and any(d.loads for d in devices):
         outcome = "unknown"
         doubts += ("this llama.cpp may or may not be new enough to leave the iGPU unused",)
-    return Prediction(outcome, devices, _error(failing[0], devices, rules), doubts)
+    return Prediction(outcome, devices, _error(failing[0], devices, env, rules), doubts)
 
 
 def _crash_at_start(found: Enumeration, rules: HipRules) -> str | None:
     has_zero = any(agent.claimed == "gfx000" for agent in found.selected)
     if rules.is_debians and (found.fault == "filter" or has_zero):
         return "Aborted"
-    if found.listed and rules.checks_image_layout and any(a.crosses_gfx9 for a in found.known):
+    if rules.crashes_on_unknown_target and found.passed != found.listed:
+        return "Aborted"
+    if found.listed and any(rules.image_layout_fails(*agent.majors) for agent in found.known):
         return "Aborted" if rules.is_debians else SEGFAULT
     is_varied = len({agent.claimed for agent in found.listed}) >= 3
     return SEGFAULT if rules.crashes_on_three_targets and is_varied else None
@@ -83,6 +85,14 @@ def _uses_igpu(program: Program | None, position: int, has_discrete: bool) -> bo
     return position == 0  # Other programs take device 0 unless told otherwise.
 
 
+def _first_sramecc_where_mixed(devices: tuple[Device, ...]) -> dict[str, str]:
+    """For each target that is listed with SRAM ECC both on and off, the sign that comes first."""
+    signs: dict[str, list[str]] = {}
+    for device in devices:
+        signs.setdefault(device.target, []).extend(f for f in device.features if "sramecc" in f)
+    return {target: seen[0] for target, seen in signs.items() if len(set(seen)) > 1}
+
+
 def _with_loading(
     devices: tuple[Device, ...],
     files: list[CodeFile],
@@ -93,12 +103,27 @@ def _with_loading(
     tensile = hip_code.folder_in_use(program.rocblas, env)
     own_unbundler = env.get("HIP_USE_RUNTIME_UNBUNDLER") == "1"
 
+    mixed = _first_sramecc_where_mixed(devices)
+
+    def is_taken(bundle: Bundle, target: str, features: tuple[str, ...]) -> bool:
+        if target not in mixed or not hip_code.is_shared_by_sramecc(bundle, target):
+            return False
+        winner = rules.sramecc_that_gets_shared_code(
+            bundle.format, hip_code.has_generic(bundle), own_unbundler, mixed[target]
+        )
+        return winner not in (None, *features)
+
     @functools.cache
     def gaps_of(target: str, features: tuple[str, ...]) -> tuple[tuple[Gap, ...], bool]:
         """The gaps, and whether they cut off the devices listed later."""
         gaps = [gap for file in files if (gap := hip_code.file_gap(file, target, features, rules))]
+        taken = (f for f in files if any(is_taken(b, target, features) for b in f.bundles))
+        gaps = gaps or [Gap(file, "taken") for file in taken]
         cuts_off = any(
-            hip_code.bundle_status(bundle, target, features, rules) == "absent"
+            (
+                hip_code.bundle_status(bundle, target, features, rules) == "absent"
+                or is_taken(bundle, target, features)
+            )
             and rules.scan_stops_at_first_gap(
                 bundle.format, hip_code.has_generic(bundle), own_unbundler
             )
@@ -123,13 +148,17 @@ def _with_loading(
     return tuple(loaded)
 
 
-def _error(failing: Device, devices: tuple[Device, ...], rules: HipRules) -> str:
+def _error(
+    failing: Device, devices: tuple[Device, ...], env: Mapping[str, str], rules: HipRules
+) -> str:
     gap = failing.gaps[0] if failing.gaps else None
     if gap and gap.file is None:
         return "rocBLAS error: Cannot read TensileLibrary.dat"
     if gap and gap.file and gap.kind == "format":
         unpacks = all(rules.unpacks(bundle.format) for bundle in gap.file.bundles)
         return rules.unloadable_code_error if unpacks else SEGFAULT
+    if hip_code.loads_eagerly(env) and not rules.aborts_at_start:
+        return NOT_RETRIEVED
     return rules.missing_code_error(not devices[0].loads)
 
 
@@ -141,6 +170,8 @@ def _doubts(program: Program | None, found: Enumeration, rules: HipRules) -> Ite
             yield f"which runtimes know {target} is not on record"
     if not program or not found.listed:
         return
+    if rules.version >= (7, 0) and any(agent.is_before_vega for agent in found.opened):
+        yield "a card older than Vega failed every GPU until some time after HIP 7.13"
     bundles = [bundle for file in program.code for bundle in file.bundles]
     claims = {agent.claimed for agent in found.listed}
     if any(image.target == SPIRV for bundle in bundles for image in bundle.images):
@@ -151,5 +182,5 @@ def _doubts(program: Program | None, found: Enumeration, rules: HipRules) -> Ite
         yield "kpack may hand one target's code to every GPU"
     if program.rocblas and program.rocblas.shared_index and not program.rocblas.targets:
         yield "the Tensile index does not name its targets"
-    if rules.family_fallback:
+    if rules.family_fallback and not rules.hsa_release:  # Debian 13's own pair was run.
         yield "Debian's HIP 5.7 runs a sibling's code, which a derived package may not do"

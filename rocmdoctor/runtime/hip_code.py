@@ -8,7 +8,7 @@ from typing import Literal
 from rocmdoctor.facts.program import Bundle, CodeFile, Program, TensileFolder
 from rocmdoctor.runtime.hip_rules import HipRules
 from rocmdoctor.runtime.outcomes import Gap
-from rocmdoctor.targets import SPIRV, chips
+from rocmdoctor.targets import SPIRV, chips, processor
 
 # AMD builds these for few targets, and rocBLAS and PyTorch do without them on the others.
 OPTIONAL_LIBRARIES = ("libhipblaslt", "libhipsparselt", "libaotriton")
@@ -47,6 +47,12 @@ def bundle_status(
     has_spirv = SPIRV in [image.target for image in bundle.images]
     usable = has_spirv and rules.takes_spirv(bundle.format, has_generic(bundle))
     return "loads" if usable else "absent"
+
+
+def is_shared_by_sramecc(bundle: Bundle, target: str) -> bool:
+    """Whether one entry serves the target with SRAM ECC on and off."""
+    own = [image.target for image in bundle.images if processor(image.target) == target]
+    return bool(own) and not any("sramecc" in name for name in own)
 
 
 def file_gap(file: CodeFile, target: str, features: tuple[str, ...], rules: HipRules) -> Gap | None:

@@ -23,10 +23,13 @@ class Agent:
     claimed: str | None  # None where that override is malformed.
 
     @property
-    def crosses_gfx9(self) -> bool:
-        """The HSA runtime's image library then pairs one generation's layout with the other's."""
-        majors = sorted((_major(self.real), _major(self.claimed or self.real)))
-        return 0 < majors[0] < 9 <= majors[1]
+    def majors(self) -> tuple[int, int]:
+        """Of the real target, and of the claimed one."""
+        return _major(self.real), _major(self.claimed or self.real)
+
+    @property
+    def is_before_vega(self) -> bool:
+        return _major(self.real) in (7, 8)
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ def enumerate_hip(machine: Machine, env: Mapping[str, str], rules: HipRules) -> 
         selected = tuple(opened[position] for position in positions)
     if any(agent.claimed is None for agent in opened):
         return Enumeration(opened, selected, fault="override")
-    if rules.fails_beside_gfx8 and any(_major(agent.real) in (7, 8) for agent in opened):
+    if rules.fails_beside_gfx8 and any(agent.is_before_vega for agent in opened):
         return Enumeration(opened, selected, fault="gfx8")
     passed = known = tuple(
         a for a in selected if rules.hsa_knows(a.claimed or "", is_real=a.claimed == a.real)

@@ -99,6 +99,9 @@ class HipPlanner:
         if any("xnack" in target for target in targets):
             yield {**env, "HSA_XNACK": "0"}
             yield {**env, "HSA_XNACK": "1"}
+        if len({self.machine.gpus[agent.gpu].sramecc for agent in self.permitted}) > 1:
+            # LLVM makes the same code for "on" as for "either", so it is right where ECC is off.
+            yield {**env, "HSA_ENABLE_SRAMECC": "1"}
         for name in ("HSA_ENABLE_SRAMECC", "HIP_ENABLE_DEFERRED_LOADING"):
             if name in env:
                 yield _without(env, name)

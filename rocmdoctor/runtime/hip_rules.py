@@ -7,8 +7,10 @@ from rocmdoctor.targets import chips
 from rocmdoctor.versions import Version, parse_version, version_text
 
 # The releases that the rules were checked against, by running them.
-_CONFIRMED = {(5, 2), (6, 0), (6, 1), (6, 3), (6, 4)}
+_CONFIRMED = {(5, 2), (5, 7), (6, 0), (6, 1), (6, 3), (6, 4), (7, 2)}
 _DEFAULT = (6, 4)
+# Debian 13 puts HIP 5.7 on a later release's HSA runtime, whose library has its own numbers.
+_HSA_RELEASES: dict[Version, Version] = {(1, 12): (6, 0), (1, 13): (6, 1)}
 _FIRST_TO_UNPACK: dict[BundleFormat, Version] = {
     "ccob1": (6, 2),
     "ccob2": (6, 2),
@@ -22,6 +24,7 @@ _FALLBACK_FAMILIES = (
 )
 
 NO_DEVICE = "no ROCm-capable device is detected"
+NOT_RETRIEVED = "Cannot retrieve Static function"
 NO_BINARY = "hipErrorNoBinaryForGpu: Unable to find code object for all current devices!"
 SEGFAULT = "Segmentation fault"
 
@@ -35,6 +38,7 @@ class HipRules:
     newest: Version
     is_debians: bool = False
     is_wsl: bool = False
+    hsa_release: Version = ()
 
     @classmethod
     def of(cls, runtime: HipRuntime | None, is_wsl: bool = False) -> "HipRules":
@@ -43,7 +47,8 @@ class HipRules:
             return cls(_DEFAULT, (99, 99), is_wsl=is_wsl)
         is_exact = len(version) == 2 and not runtime.version_is_floor
         newest = version if is_exact else (version[0], 99)
-        return cls((*version, 0)[:2], newest, runtime.is_debians, is_wsl)
+        hsa_release = _HSA_RELEASES.get(parse_version(runtime.hsa_version)[:2], ())
+        return cls((*version, 0)[:2], newest, runtime.is_debians, is_wsl, hsa_release)
 
     @property
     def doubt(self) -> str | None:
@@ -102,9 +107,17 @@ class HipRules:
     def generic_fails_on_gfx906(self) -> bool:
         return self.version >= (7, 0)
 
+    def image_layout_fails(self, real_major: int, claimed_major: int) -> bool:
+        """The HSA runtime's image library goes by the real chip, and must know its generation."""
+        if max(self.version, self.hsa_release) < (6, 0):
+            return False
+        low, high = sorted((real_major, claimed_major))
+        return 0 < low < 9 <= high or (real_major >= 12 and self.newest < (6, 2))
+
     @property
-    def checks_image_layout(self) -> bool:
-        return self.version >= (6, 0)
+    def crashes_on_unknown_target(self) -> bool:
+        """Other releases leave out a GPU that only the HSA runtime knows."""
+        return self.version == self.newest == (5, 7) and self.hsa_release > self.newest
 
     @property
     def crashes_on_three_targets(self) -> bool:
@@ -112,7 +125,8 @@ class HipRules:
 
     @property
     def fails_beside_gfx8(self) -> bool:
-        return self.version == self.newest == (7, 0)
+        """Mended after July 2026 (ROCm/rocm-systems#4936), in a release that is not on record."""
+        return self.version >= (7, 0) and self.newest <= (7, 13)
 
     @property
     def newest_code_object(self) -> int:
@@ -136,6 +150,19 @@ class HipRules:
             return False
         return bundle_format == "plain" and not (has_generic and self.has_generic_targets)
 
+    def sramecc_that_gets_shared_code(
+        self, bundle_format: BundleFormat, has_generic: bool, own_unbundler: bool, first: str
+    ) -> str | None:
+        """comgr hands an entry that suits both signs to the GPUs of one. None: all get it."""
+        without_comgr = (own_unbundler and self.version in ((6, 0), (6, 4))) or (
+            has_generic and self.version == (6, 4)
+        )
+        if self.version < (6, 0) or (without_comgr and bundle_format == "plain"):
+            return None
+        if bundle_format != "plain":
+            return "sramecc-"
+        return "sramecc+" if self.version >= (7, 0) or first == "sramecc-" else "sramecc-"
+
     def siblings_for(self, device: str) -> set[str]:
         """Other targets whose code this runtime gives the device."""
         families = _FALLBACK_FAMILIES if self.family_fallback else ()
@@ -147,10 +174,11 @@ class HipRules:
             # A real chip that is newer than the table may well be known to a new runtime.
             return self.newest >= (7, 0) and (is_real or chip is not None)
         retired = bool(chip.last) and self.version > parse_version(chip.last)
-        return chip.rocr != "never" and parse_version(chip.rocr) <= self.newest and not retired
+        newest = max(self.newest, self.hsa_release)
+        return chip.rocr != "never" and parse_version(chip.rocr) <= newest and not retired
 
     def hip_knows(self, target: str) -> bool:
-        first = chips()[target].hip if target in chips() else ""
+        first = (chips()[target].hip or chips()[target].rocr) if target in chips() else ""
         return first != "never" and parse_version(first) <= self.newest
 
     def missing_code_error(self, on_first_device: bool) -> str:

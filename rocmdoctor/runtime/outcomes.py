@@ -16,8 +16,8 @@ class Gap:
 
     file: CodeFile | None
     # absent: in no bundle; partial: not in all; format: the runtime is too old to load it;
-    # driver: NVIDIA's driver is too old to compile its PTX.
-    kind: Literal["absent", "partial", "format", "driver"] = "absent"
+    # driver: NVIDIA's driver is too old to compile its PTX; taken: it goes to another GPU.
+    kind: Literal["absent", "partial", "format", "driver", "taken"] = "absent"
 
     @property
     def name(self) -> str:

@@ -225,13 +225,29 @@ def cases() -> Iterator[Case]:
     ):
         yield Case("format", gpu, targets, format="cov6")
 
+    for gpus in ("gfx803 gfx1100", "gfx1100 gfx803", "gfx803:norender gfx1100"):
+        for env in ({}, {ROCR: "0"}, {ROCR: "1"}, {HIP: "1"}, {f"{OVERRIDE}_1": "11.0.0"}):
+            yield Case("beside-gfx8", gpus, "gfx803 gfx1100", env)
+    for gpus in ("gfx906:sramecc+ gfx906:sramecc-", "gfx906:sramecc- gfx906:sramecc+"):
+        for targets in ("gfx906", "gfx906:xnack-", "gfx906:sramecc+ gfx906:sramecc-"):
+            yield Case("mixed-sramecc", gpus, targets)
+        yield Case("mixed-sramecc", gpus, "gfx906", format="cov4 compressed")
+        for name in ("HSA_ENABLE_SRAMECC", "HIP_USE_RUNTIME_UNBUNDLER"):
+            yield Case("mixed-sramecc", gpus, "gfx906", {name: "1"})
+    for gpu in ("gfx900", "gfx906:sramecc+", "gfx906:sramecc-", "gfx90c"):
+        yield Case("generic", gpu, "gfx9-generic", format="cov6")
+    for gpus in ("gfx1036 gfx1101", "gfx1101 gfx1036", "gfx1150", "gfx1010"):
+        yield Case("generic", gpus, "gfx11-generic gfx10-1-generic", format="cov6")
+    for gpus in ("gfx1100 gfx1101", "gfx1102 gfx1010 gfx1100"):
+        yield Case("generic", gpus, "gfx11-generic gfx10-1-generic", format="cov6")
 
-def compiler_for(case: Case, clang: int) -> tuple[str, tuple[str, ...]]:
-    """A label and a command. Beside clang 19, which is Debian 12's, stands hipcc 5.2.3."""
+
+def compiler_for(case: Case, clang: int | None) -> tuple[str, tuple[str, ...]]:
+    """A label and a command. With no clang named, Debian 12's: hipcc 5.2.3, or else clang 19."""
     too_new_for_hipcc = re.search(r"gfx(1036|1[12]\d\d|94\d)", case.targets)
-    if clang == 19 and not case.format and not too_new_for_hipcc:
+    if not clang and not case.format and not too_new_for_hipcc:
         return HIPCC, ("hipcc",)
-    name = case.format or "cov4"
+    name, clang = case.format or "cov4", clang or 19
     return f"clang-{clang} {name}", (f"clang++-{clang}", *CLANG_FLAGS, *FORMATS[name])
 
 
@@ -243,7 +259,7 @@ def build(path: Path, command: Sequence[str | Path]) -> Path:
     return path
 
 
-def build_probe(folder: Path, case: Case, runtime: str, libdir: Path, clang: int) -> Path:
+def build_probe(folder: Path, case: Case, runtime: str, libdir: Path, clang: int | None) -> Path:
     """The same object file is linked against every runtime."""
     compiler, command = compiler_for(case, clang)
 
@@ -336,7 +352,7 @@ def main() -> None:
         help="folder with libkfdsim.so; probes are cached there",
     )
     parser.add_argument("--group", help="run only this group of experiments")
-    parser.add_argument("--clang", type=int, default=19, help="clang's major version")
+    parser.add_argument("--clang", type=int, help="build every probe with this version of clang")
     args = parser.parse_args()
     folder = args.build.resolve()
     if not (folder / "libkfdsim.so").exists():

@@ -6,13 +6,14 @@ from hypothesis import strategies as st
 
 from rocmdoctor.checks.verdict import assess
 from rocmdoctor.facts.program import Bundle, HipRuntime, Image
+from rocmdoctor.probes.machine import probe
 from rocmdoctor.runtime import hip_planner
 from rocmdoctor.runtime.container import for_container
 from rocmdoctor.runtime.planner import plan, rejected_options
 from rocmdoctor.runtime.predict import predict
 from tests.differential import RISKY, SOUND
 from tests.lab import mkroot
-from tests.machines import code_file, llama, machine
+from tests.machines import code_file, llama, machine, make_root
 
 OVERRIDE, HIP, ROCR = "HSA_OVERRIDE_GFX_VERSION", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
 
@@ -113,10 +114,28 @@ def test_rules_of_releases_that_were_not_run_are_marked_less_sure():
     debian = llama(hip=None)
     debian = replace(debian, hip=HipRuntime("/usr/lib/libamdhip64.so.5", "5.7.1", is_debians=True))
     assert predict(machine("gfx1031"), debian).outcome == "gpu"
-    seven = predict(machine("gfx1031"), llama(hip="7.2"))
+    seven = predict(machine("gfx1031"), llama(hip="7.1"))
     assert (seven.error, bool(seven.doubts)) == ("Segmentation fault", True)
-    assert predict(machine("gfx803 gfx1100", **{ROCR: "1"}), llama(hip="7.0")).outcome == "cpu"
     assert not predict(machine("gfx1031"), llama()).doubts
+
+
+def test_cards_that_differ_in_sram_ecc_are_both_kept(tmp_path):
+    both = probe(make_root(tmp_path, "gfx906:sramecc+ gfx906:sramecc-"), {})
+    verdict = assess(both, llama())
+    assert (verdict.prediction.outcome, verdict.plan.set) == ("fails", {"HSA_ENABLE_SRAMECC": "1"})
+    (finding,) = verdict.findings
+    assert "differ in SRAM ECC" in finding.message
+
+
+def test_a_polaris_card_fails_every_gpu_on_rocm_7():
+    both = machine("gfx803 gfx1100", **{ROCR: "1"})
+    for release in ("7.0", "7.2", "7.13"):
+        verdict = assess(both, llama(hip=release))
+        assert (verdict.prediction.outcome, verdict.plan) == ("cpu", None)
+        assert "even hidden" in verdict.findings[0].message
+    later = predict(both, llama(hip="7.16"))
+    assert later.outcome == "gpu"
+    assert any("older than Vega" in doubt for doubt in later.doubts)
 
 
 def test_a_target_in_only_some_bundles_fails():

@@ -13,6 +13,7 @@ from tests.support import REPO
 
 ROWS = [json.loads(line) for line in (REPO / "tests/lab/oracle.jsonl").read_text().splitlines()]
 RUNTIMES = sorted({row["runtime"] for row in ROWS})
+LATER_HSA = {"debian-5.7.1": "1.13.0"}
 
 
 def is_unreliable(row):
@@ -31,7 +32,8 @@ def program_of(row):
     code = file("probe", row["binary_targets"], "own")
     code += file("libunused.so", row["library_targets"], "library")
     origin, release = row["runtime"].split("-")
-    return Program("probe", code=tuple(code), hip=HipRuntime("hip", release, origin == "debian"))
+    hip = HipRuntime("hip", release, origin == "debian", hsa_version=LATER_HSA.get(row["runtime"]))
+    return Program("probe", code=tuple(code), hip=hip)
 
 
 @pytest.fixture(scope="module")
@@ -67,19 +69,20 @@ def test_devices_and_loading_agree_with_every_row(runtime, prediction_for):
     ] == []
 
 
+def error_seen(row):
+    """What the launch answered, or else the last words of a process that died."""
+    answered = row["results"][0]["error_text"] if row["results"] else None
+    signal = {"SIGSEGV": "Segmentation fault", "SIGABRT": "Aborted"}.get(row["exit"])
+    return answered or (signal and f"{row['stderr']} {signal}")
+
+
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_the_predicted_error_is_the_one_seen(runtime, prediction_for):
-    failed = [
-        row
-        for row in ROWS
-        if row["runtime"] == runtime
-        and len(row["results"]) == 1
-        and row["results"][0]["error_text"]
-    ]
-    assert failed
-    assert [prediction_for(row).error for row in failed] == [
-        row["results"][0]["error_text"] for row in failed
-    ]
+    rows = [row for row in ROWS if row["runtime"] == runtime and not is_unreliable(row)]
+    failed = [row for row in rows if len(row["results"]) < 2 and error_seen(row)]
+    assert len(failed) > 10
+    errors = [(prediction_for(row).error, error_seen(row)) for row in failed]
+    assert [(predicted, seen) for predicted, seen in errors if predicted not in seen] == []
 
 
 def test_the_table_has_the_labs_own_runtime():
