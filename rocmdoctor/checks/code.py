@@ -56,6 +56,8 @@ def missing_code(case: Case) -> Iterator[Finding]:
 
 def _consequence(case: Case) -> str:
     error = case.prediction.error
+    if case.program and case.program.is_helper:
+        return "It launches none itself, but this llama.cpp will fail to run a model."
     return f'It will stop with "{error}".' if case.prediction.outcome == "fails" else "It may fail."
 
 

@@ -1,12 +1,11 @@
 """Whether `run` starts a program, and with what change of environment."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from rocmdoctor.checks.case import gpu_label
 from rocmdoctor.checks.general import guess_note
-from rocmdoctor.checks.renumbering import DEVICE_NAME, corrected_arguments, named_gpus
+from rocmdoctor.checks.renumbering import DEVICE_NAME, as_found, corrected_arguments, named_gpus
 from rocmdoctor.checks.verdict import Verdict, assess
 from rocmdoctor.facts.llama_args import LlamaArgs
 from rocmdoctor.facts.program import Program
@@ -18,11 +17,11 @@ from rocmdoctor.runtime.outcomes import Plan
 from rocmdoctor.runtime.predict import meant_vendors, predict
 
 UNCHANGED = Plan("unknown")
+_FILTERS = (filters.ROCR, filters.HIP, filters.CUDA)
 _ONLY_PRINTS = (
     *("-h", "--help", "--usage", "--version", "--list-devices"),
     *("--completion-bash", "--license", "-cl", "--cache-list"),
 )
-_WITHOUT_KERNELS = re.compile(r"(llama-)?(quantize|tokenize|gguf(-split|-hash)?)")
 
 
 @dataclass(frozen=True)
@@ -37,25 +36,28 @@ def decide(
 ) -> Decision:
     """`run_command` is the command line up to the program's name, for a corrected one."""
     program, plan = verdict.program, verdict.plan
+    if plan and args.has("--list-devices"):
+        return Decision(_keeping_numbers(verdict, plan), only_prints=True)
     if args.has(*_ONLY_PRINTS) or (program and _launches_no_kernels(program, args)):
         return Decision(plan or UNCHANGED, only_prints=True)
     if not program or not verdict.machine.has_gpu_hardware:
         return Decision(UNCHANGED)
     if program.uses_ggml:
-        if args.devices and not DEVICE_NAME.search(args.devices):  # none, or another back end's
+        # none, or another back end's
+        if not any(each == "auto" or DEVICE_NAME.search(each) for each in args.device_lists):
             crashes_at_start = (
                 verdict.prediction.outcome == "fails" and not verdict.prediction.devices
             )
             return Decision((plan or _hiding_all(verdict)) if crashes_at_start else UNCHANGED)
         if chosen := _for_named_gpus(verdict, args, run_command, allow_risky):
             return chosen
-        if not plan and args.gpu_layers == "0":
+        if not plan and args.offloads_no_layers:
             # Even so, llama.cpp sends long prompts to a GPU.
             return Decision(_hiding_all(verdict))
         if plan and (corrected := corrected_arguments(verdict, plan, args)) is not None:
             return _renumbered(verdict, plan, [*run_command, *corrected])
     if plan:
-        return Decision(plan, left_by(plan, verdict))
+        return Decision(plan, [*_new_names(verdict, plan, args), *left_by(plan, verdict)])
     errors = _errors(verdict)
     if _must_decline(verdict, errors):
         return Decision(None, errors or verdict.findings)
@@ -67,37 +69,61 @@ def _launches_no_kernels(program: Program, args: LlamaArgs) -> bool:
         return args.words[:1] not in (("serve",), ("start",), ("runner",))
     if program.started_by:
         return args.words[:1] in (("-V",), ("-VV",)) or args.words[:2] == ("-m", "pip")
-    return bool(_WITHOUT_KERNELS.fullmatch(program.name))
+    return program.is_helper
 
 
 def _errors(verdict: Verdict) -> list[Finding]:
     return [finding for finding in verdict.findings if finding.severity == "error"]
 
 
+def _keeping_numbers(verdict: Verdict, plan: Plan) -> Plan:
+    """The plan without its filters: --device is read by the numbers that the user's own leave."""
+    machine = verdict.machine
+    own = {name: machine.env[name] for name in _FILTERS if name in machine.env}
+    env = {k: v for k, v in plan.apply(machine.env).items() if k not in _FILTERS} | own
+    prediction = predict(machine, verdict.program, env)
+    return Plan.between(machine.env, env, prediction) if prediction.devices else plan
+
+
 def _for_named_gpus(
     verdict: Verdict, args: LlamaArgs, run_command: Sequence[str], allow_risky: bool
 ) -> Decision | None:
-    """Where --device names AMD GPUs that the plan leaves out, plan for just the named ones."""
-    machine, named = verdict.machine, named_gpus(verdict, args.devices or "")
+    """Where options name AMD GPUs that the plan leaves out or leaves without code, plan anew."""
+    machine, named = verdict.machine, set(named_gpus(verdict, args))
     planned = verdict.plan.prediction.devices if verdict.plan else ()
-    working = {device.gpu for device in planned if device.loads}
-    known = [
-        a.gpu
-        for a in enumerate_hip(machine, machine.env, rules_for(machine, verdict.program)).known
-    ]
-    if not named or working & set(named) or not set(named) <= set(known):
+    rules = rules_for(machine, verdict.program)
+    known = [agent.gpu for agent in enumerate_hip(machine, machine.env, rules).known]
+    if named <= {device.gpu for device in planned if device.loads} or not named <= set(known):
         return None
-    env = machine.env | {filters.HIP: ",".join(str(known.index(gpu)) for gpu in named)}
-    narrowed = assess(replace(machine, env=env), verdict.program, allow_risky=allow_risky)
-    if not narrowed.plan:
-        return Decision(None, _errors(narrowed)) if args.gpu_layers != "0" else None
-    plan = Plan.between(machine.env, narrowed.plan.apply(env), narrowed.plan.prediction)
-    corrected = corrected_arguments(verdict, plan, args)
-    return (
-        Decision(plan)
-        if corrected is None
-        else _renumbered(verdict, plan, [*run_command, *corrected])
+    if "auto" in args.device_lists:
+        named |= {device.gpu for device in planned if device.used}
+    wanted, env = [gpu for gpu in as_found(verdict) if gpu in named], machine.env
+    if wanted != as_found(verdict):
+        env = env | {filters.HIP: ",".join(str(known.index(gpu)) for gpu in wanted)}
+    # An iGPU that is asked for by name counts as much as a card.
+    gpus = tuple(
+        replace(gpu, integrated=False) if index in named else gpu
+        for index, gpu in enumerate(machine.gpus)
     )
+    anew = assess(replace(machine, gpus=gpus, env=env), verdict.program, allow_risky=allow_risky)
+    if not anew.plan:
+        return None if args.offloads_no_layers else Decision(None, _errors(anew))
+    env = anew.plan.apply(env)
+    plan = Plan.between(machine.env, env, predict(machine, verdict.program, env))
+    if (corrected := corrected_arguments(verdict, plan, args)) is not None:
+        return _renumbered(verdict, plan, [*run_command, *corrected])
+    return Decision(plan, [f for f in _warnings(under(plan, verdict)) if f.id != "igpu-selected"])
+
+
+def _new_names(verdict: Verdict, plan: Plan, args: LlamaArgs) -> list[Finding]:
+    """On a guess it does not decline, but may see that names on the command line will change."""
+    if not named_gpus(verdict, args) or corrected_arguments(verdict, plan, args) is None:
+        return []
+    message = (
+        f"This launch {plan.describe()}, which changes the GPUs that names such as ROCm1 mean. "
+        "With --for PATH, the corrected command is printed."
+    )
+    return [Finding("devices-renumbered", "warning", message)]
 
 
 def _must_decline(verdict: Verdict, errors: Sequence[Finding]) -> bool:

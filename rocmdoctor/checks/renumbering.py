@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rocmdoctor.checks.verdict import Verdict
 from rocmdoctor.facts.llama_args import DEVICE, MAIN_GPU, TENSOR_SPLIT, LlamaArgs
@@ -16,7 +17,7 @@ _OTHERS_THAT_NAME = (
 )
 
 
-def _as_found(verdict: Verdict) -> list[int]:
+def as_found(verdict: Verdict) -> list[int]:
     """The GPUs in the order that the user counts them, even where an override now hides them."""
     permitted = permitted_agents(verdict.machine, rules_for(verdict.machine, verdict.program))
     return [d.gpu for d in verdict.prediction.devices] or [agent.gpu for agent in permitted]
@@ -27,62 +28,87 @@ def _of_kind(name: re.Match[str], gpus: Sequence[int], verdict: Verdict) -> list
     return [gpu for gpu in gpus if verdict.machine.gpus[gpu].vendor == vendor]
 
 
-def named_gpus(verdict: Verdict, text: str) -> list[int]:
+def _named_in(verdict: Verdict, text: str) -> list[int]:
     """Those that names such as ROCm1 mean, as things stand."""
-    before, found = _as_found(verdict), list[int]()
+    before, found = as_found(verdict), list[int]()
     for name in DEVICE_NAME.finditer(text):
         found += _of_kind(name, before, verdict)[int(name[2]) :][:1]
     return list(dict.fromkeys(found))
 
 
+def _other_places(args: LlamaArgs) -> list[int]:
+    return [at + 1 for at in args.positions(*_OTHERS_THAT_NAME) if at + 1 < len(args.words)]
+
+
+def named_gpus(verdict: Verdict, args: LlamaArgs) -> list[int]:
+    """Those that any option names."""
+    others = [args.words[at] for at in _other_places(args)]
+    return _named_in(verdict, " ".join([*args.device_lists, *others]))
+
+
 def corrected_arguments(verdict: Verdict, plan: Plan, args: LlamaArgs) -> tuple[str, ...] | None:
     """The arguments for the same GPUs under the plan, less those it hides; None: no change."""
     after = [device.gpu for device in plan.prediction.devices]
-    if _as_found(verdict) == after:
+    if as_found(verdict) == after:
         return None
 
     def renamed(name: re.Match[str]) -> str:
-        meant, new = named_gpus(verdict, name[0]), _of_kind(name, after, verdict)
+        meant, new = _named_in(verdict, name[0]), _of_kind(name, after, verdict)
         if not meant:
             return name[0]
         return f"{name[1]}{new.index(meant[0])}" if meant[0] in new else ""
 
     words = list(args.words)
-    for at in (at + 1 for at in args.positions(*_OTHERS_THAT_NAME) if at + 1 < len(words)):
+    for at in _other_places(args):
         words[at] = DEVICE_NAME.sub(lambda name: renamed(name) or "CPU", words[at])
-    corrected = LlamaArgs(tuple(words), args.env)
-    if (devices := args.devices) is None:  # With a list of devices, numbers count within it.
-        corrected = _recounted(verdict, plan, corrected)
-    elif (new_list := DEVICE_NAME.sub(renamed, devices)) != devices:
-        corrected = corrected.replaced(DEVICE, re.sub(r"([,/])[,/]+", r"\1", new_list).strip(",/"))
+    corrected, lists = replace(args, words=tuple(words)), args.device_lists
+    if "auto" in lists:
+        gpus, skips_igpus = verdict.machine.gpus, verdict.program and verdict.program.skips_igpus
+        used = [gpu for gpu in as_found(verdict) if not (skips_igpus and gpus[gpu].integrated)]
+        kept = [device.gpu for device in plan.prediction.devices if device.used]
+        corrected = _recounted(corrected, used, kept, as_found(verdict))
+    elif len(lists) == 1:  # Numbers then count within the list.
+        listed = _named_in(verdict, lists[0])
+        corrected = _recounted(corrected, listed, [gpu for gpu in listed if gpu in after], listed)
+    new_lists = [re.sub(r"([,/])[,/]+", r"\1", DEVICE_NAME.sub(renamed, old)) for old in lists]
+    corrected = _with_trials(corrected, DEVICE, lists, [new.strip(",/") for new in new_lists])
     return None if corrected == args else corrected.words
 
 
-def _recounted(verdict: Verdict, plan: Plan, args: LlamaArgs) -> LlamaArgs:
-    before, gpus = _as_found(verdict), verdict.machine.gpus
-    skips_igpus = verdict.program and verdict.program.skips_igpus
-    used_before = [gpu for gpu in before if not (skips_igpus and gpus[gpu].integrated)]
-    used_after = [device.gpu for device in plan.prediction.devices if device.used]
+def _with_trials(
+    args: LlamaArgs, option: tuple[str, ...], old: list[str], new: list[str]
+) -> LlamaArgs:
+    return args if old == new else args.replaced(option, ",".join(filter(None, new)))
+
+
+def _recounted(
+    args: LlamaArgs, used: Sequence[int], kept: Sequence[int], listed: Sequence[int]
+) -> LlamaArgs:
+    """`used` and `kept` are the GPUs that llama.cpp counts, before the plan and under it."""
 
     def counted(highest: int) -> Sequence[int]:
-        """llama.cpp counts the GPUs it uses; a number past those can only mean the runtime's."""
-        return used_before if highest < len(used_before) else before
+        """A number past those that llama.cpp uses can only mean the runtime's."""
+        return used if highest < len(used) else listed
 
-    main = args.value(*MAIN_GPU, variable="LLAMA_ARG_MAIN_GPU") or ""
-    if re.fullmatch(r"[0-9]{1,4}", main) and int(main) < len(before):
+    def new_main(main: str) -> str:
+        if not re.fullmatch(r"[0-9]{1,4}", main) or int(main) >= len(listed):
+            return main
         meant = counted(int(main))[int(main)]
-        if used_after[int(main) : int(main) + 1] != [meant]:
-            args = args.replaced(
-                MAIN_GPU, str(used_after.index(meant)) if meant in used_after else ""
-            )
-    if split := args.value(*TENSOR_SPLIT, variable="LLAMA_ARG_TENSOR_SPLIT"):
+        return str(kept.index(meant)) if meant in kept else ""
+
+    def new_split(split: str) -> str:
         shares = re.split(r"[,/]+", split)
-        meant_shares = _shares(counted(len(shares) - 1), shares)
-        if _shares(used_after, shares) != meant_shares:
-            kept = [meant_shares.get(gpu, "0") for gpu in used_after]
-            separator = "/" if "/" in split else ","
-            args = args.replaced(TENSOR_SPLIT, separator.join(kept) if set(kept) != {"0"} else "")
-    return args
+        meant = _shares(counted(len(shares) - 1), shares)
+        if _shares(kept, shares) == meant:
+            return split
+        new = [meant.get(gpu, "0") for gpu in kept]
+        separator = "/" if "/" in split or args.has_trials else ","
+        return separator.join(new) if set(new) != {"0"} else ""
+
+    mains = args.trials(*MAIN_GPU, variable="LLAMA_ARG_MAIN_GPU")
+    splits = args.trials(*TENSOR_SPLIT, variable="LLAMA_ARG_TENSOR_SPLIT")
+    args = _with_trials(args, MAIN_GPU, mains, list(map(new_main, mains)))
+    return _with_trials(args, TENSOR_SPLIT, splits, list(map(new_split, splits)))
 
 
 def _shares(gpus: Sequence[int], shares: Sequence[str]) -> dict[int, str]:

@@ -63,7 +63,7 @@ def command(
     machine = probe(env=env)
     program, findings = _subject(name, path, arguments, plan_for, machine, env)
     verdict = assess(machine, program, allow_risky=allow_risky)
-    args = LlamaArgs(tuple(arguments), env)
+    args = LlamaArgs.of([path, *arguments], env, is_wrapped=not program or program.path != path)
     own_options = ["--allow-risky"] * allow_risky + (["--for", plan_for] if plan_for else [])
     decision = decide(
         verdict, args, ["rocmdoctor", "run", *own_options, "--", name], allow_risky=allow_risky

@@ -97,6 +97,9 @@ class MissingLibrary:
     found_in: str | None = None  # A folder off the search path that has it.
 
 
+_HELPERS = ("quantize", "tokenize", "gguf", "gguf-split", "gguf-hash", "fit-params")
+
+
 @dataclass(frozen=True)
 class Program:
     path: str
@@ -122,6 +125,11 @@ class Program:
     @property
     def name(self) -> str:
         return file_name(self.path)
+
+    @property
+    def is_helper(self) -> bool:
+        """One of llama.cpp's tools that loads the GPU code and launches none of it."""
+        return self.name.removeprefix("llama-") in _HELPERS
 
     @property
     def vendors(self) -> tuple[Vendor, ...]:

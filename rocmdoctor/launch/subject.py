@@ -12,6 +12,7 @@ from rocmdoctor.binaries.blob import open_blob
 from rocmdoctor.binaries.program import installed_program, load_program
 from rocmdoctor.builders.package.layout import behind_launcher
 from rocmdoctor.errors import InputError, ProgramNotFoundError
+from rocmdoctor.facts.llama_args import LLAMA_PROGRAM
 from rocmdoctor.facts.machine import Machine
 from rocmdoctor.facts.program import Program
 from rocmdoctor.launch.resolve import find_program
@@ -57,15 +58,23 @@ def subject_of(
     if is_script:
         interpreter = _interpreter_of(start, env)
     elif start.startswith(elf.MAGIC) and (
-        _PYTHON.fullmatch(name) or name.rstrip("0123456789.") in _WRAPPERS
+        _PYTHON.fullmatch(name) or name.rstrip("0123456789.") in _WRAPPERS or "ld-linux" in name
     ):
         interpreter = path
     else:
-        return load_program(path, env)
+        program = load_program(path, env)
+        if not (program.may_load_more and _names_llama_program(arguments, env)):
+            return program
+        interpreter = path
     if package := _gpu_package(interpreter, arguments, env):
         return replace(package, started_by=path)
     installed = installed_program(env, machine.installs)
     return installed and replace(installed, guessed_for=path, started_by=path)
+
+
+def _names_llama_program(arguments: Sequence[str], env: Mapping[str, str]) -> bool:
+    named = (word for word in arguments if LLAMA_PROGRAM.fullmatch(os.path.basename(word)))
+    return any(shutil.which(word, path=env.get("PATH")) for word in named)
 
 
 def _interpreter_of(start: bytes, env: Mapping[str, str]) -> str:

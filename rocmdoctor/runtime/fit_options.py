@@ -67,7 +67,7 @@ def fit_options(args: LlamaArgs, program_name: str = "") -> FitOptions:
         cache_on_gpu=not _switch(args, "NO_KV_OFFLOAD", "-nkvo", "--no-kv-offload")
         and args.env.get("LLAMA_ARG_KV_OFFLOAD") not in _OFF,
         cpu_expert_layers=ALL_LAYERS if all_experts else some_experts or 0,
-        devices=None if args.devices in (None, "auto") else _places(args.devices or ""),
+        devices=None if (devices := args.device_lists[-1]) == "auto" else _places(devices),
         only_gpu=(_number(args, "MAIN_GPU", "-mg", "--main-gpu") or 0) if split == "none" else None,
         shares=_shares(_value(args, "TENSOR_SPLIT", "-ts", "--tensor-split") or ""),
         may_fit=_value(args, "FIT", "-fit", "--fit") not in _OFF,

@@ -14,7 +14,17 @@ OVERRIDE, HIP = "HSA_OVERRIDE_GFX_VERSION", "HIP_VISIBLE_DEVICES"
 
 def decision(gpus, arguments="", program=None, **env):
     verdict = assess(machine(gpus, **env), program or llama())
-    return decide(verdict, LlamaArgs(tuple(shlex.split(arguments))), ["run"])
+    argv = [verdict.program.guessed_for or verdict.program.path, *shlex.split(arguments)]
+    args = LlamaArgs.of(argv, {}, is_wrapped=bool(verdict.program.guessed_for))
+    return decide(verdict, args, ["run"])
+
+
+def outcome(found):
+    """What it sets; where it declines, the corrected arguments or None."""
+    if found.plan:
+        return found.plan.set
+    is_renumbered = found.findings[0].id == "devices-renumbered"
+    return found.findings[0].fix.partition(" run ")[2] if is_renumbered else None
 
 
 @pytest.mark.parametrize(
@@ -34,6 +44,11 @@ def decision(gpus, arguments="", program=None, **env):
         ("gfx1036 gfx1100", "--device ROCm0", {}, {HIP: "0", f"{OVERRIDE}_1": "10.3.0"}),
         ("gfx1031", "-ngl 0", {}, {OVERRIDE: "10.3.0"}),
         ("gfx1031", "--list-devices", {}, {OVERRIDE: "10.3.0"}),
+        ("gfx1036 gfx1100", "--list-devices", {}, {}),
+        ("gfx1036 gfx1031", "--list-devices", {}, {OVERRIDE: "10.3.0"}),
+        ("gfx1201", "-sm none -mg -1", {}, {}),
+        ("gfx1100 gfx1036", "-dev ROCm0,ROCm1 -ts 9,1", {}, {f"{OVERRIDE}_2": "10.3.0"}),
+        ("gfx1100 gfx1036", "-devd ROCm1", {}, {f"{OVERRIDE}_2": "10.3.0"}),
         ("gfx1201", "", {HIP: ""}, {}),
         ("gfx1201", "", {HIP: "", OVERRIDE: "bad"}, {}),
         ("", "", {}, {}),
@@ -70,6 +85,8 @@ def test_what_it_never_stands_in_the_way_of(program):
         ("gfx1100 gfx1201", "-ts 1,0", None),
         ("gfx1100 gfx1201", "-dev ROCm0,ROCm1", "-dev ROCm0"),
         ("gfx1031 gfx1100", "-dev ROCm1", None),
+        ("gfx1100 gfx1150", "-dev ROCm0,ROCm1", "-dev ROCm0"),
+        ("gfx1201 gfx1100 gfx1030", "-dev ROCm0,ROCm1 -ts 1,3 -mg 1", "-mg 0 -ts 3 -dev ROCm0"),
     ],
 )
 def test_renumbering(gpus, arguments, corrected):
@@ -83,8 +100,52 @@ def test_renumbering(gpus, arguments, corrected):
 
 @pytest.mark.parametrize(
     ("name", "arguments", "declines"),
-    [("llama-quantize", "a b", False), ("ollama", "list", False), ("ollama", "serve", True)],
+    [
+        ("llama-quantize", "a b", False),
+        ("llama-fit-params", "-m a", False),
+        ("ollama", "list", False),
+        ("ollama", "serve", True),
+    ],
 )
 def test_a_tool_that_launches_no_kernels_is_let_through(name, arguments, declines):
     program = replace(llama(), path=f"/bin/{name}")
     assert (decision("gfx1201", arguments, program).plan is None) == declines
+
+
+@pytest.mark.parametrize(
+    ("gpus", "arguments", "expected"),
+    [
+        ("gfx1031", "-dev auto", {OVERRIDE: "10.3.0"}),
+        ("gfx1031", "-dev ROCm0 -dev none", {OVERRIDE: "10.3.0"}),
+        ("gfx1201", "-ngl 99 -ngl 0", None),
+        ("gfx1201", "-ngl 0,0", {HIP: "-1"}),
+        ("gfx1036 gfx1100 gfx1100", "-ts 1/1,3/1", {HIP: "1,2"}),
+        ("gfx1201 gfx1100 gfx1100", "-ts 0/1/1 -ts 0/3/1", "-ts 1/1,3/1"),
+        ("gfx1201 gfx1100 gfx1100", "-sm none -mg 1,2", "-sm none -mg 0,1"),
+        ("gfx1036 gfx1100 gfx1100", "-dev ROCm1,ROCm1/ROCm2", "-dev ROCm0,ROCm0/ROCm1"),
+    ],
+)
+def test_every_trial_of_llama_bench_counts(gpus, arguments, expected):
+    bench = replace(llama(), path="/bin/llama-bench")
+    assert outcome(decision(gpus, arguments, bench)) == expected
+
+
+def test_a_guess_warns_where_it_renumbers():
+    guess = replace(llama(guessed_for="/bin/timeout"), uses_ggml=False)
+    found = decision("gfx1036 gfx1100", "9 llama-cli -dev ROCm1", guess)
+    assert (found.plan.set, found.findings[0].id) == ({HIP: "1"}, "devices-renumbered")
+
+
+@pytest.mark.parametrize(
+    ("line", "model", "context"),
+    [
+        ("python3 -u -m llama_cpp.server --model a.gguf", "a.gguf", None),
+        ("uv run python -m uvicorn app:app", None, None),
+        ("python app.py -m a.gguf", "a.gguf", None),
+        ("taskset -c 0-3 numactl -m 0 build/bin/llama-server -c 512", None, "512"),
+        ("./start.sh -c 8 -m models/llama", "models/llama", "8"),
+    ],
+)
+def test_a_wrappers_options_are_not_the_programs(line, model, context):
+    args = LlamaArgs.of(line.split(), {}, is_wrapped=True)
+    assert (args.value("-m", "--model"), args.value("-c")) == (model, context)

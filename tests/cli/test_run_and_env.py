@@ -74,6 +74,13 @@ def test_a_wrapper_is_a_guess_unless_told(lab):
     assert lab.doctor("gfx1201", "run", "--for", "llama-server", *show).returncode == 125
 
 
+@pytest.mark.parametrize("wrapper", ["choom -n 100 --", "/lib64/ld-linux-x86-64.so.2"])
+def test_any_program_that_starts_llama_cpp_is_a_wrapper(lab, wrapper):
+    words = [*wrapper.split(), "/usr/bin/llama-completion"]
+    assert "=10.3.0" in lab.doctor("gfx1031", "run", "--dry-run", "--", *words).text
+    assert "=10.3.0" not in lab.doctor("gfx1031", "run", "--dry-run", "--", "wc", words[-1]).text
+
+
 @pytest.mark.parametrize("name", ["llama-completion", ""])
 def test_the_fix_that_check_prints_works_when_pasted(lab, name):
     stale = {"HSA_OVERRIDE_GFX_VERSION": "11.0.0"}
