@@ -64,7 +64,8 @@ class ToolError(DoctorError):
             id="gpu-hang" if run.timed_out and on_gpu else "step-failed",
             evidence=[line[:200] for line in lines[-_QUOTED_LINES:]],
         )
-        causes = diagnose(lines, failed=True, verdict=build.verdict if on_gpu else None)
+        verdict = build.verdict if on_gpu else None
+        causes = diagnose(lines, failed=True, on_cpu=not on_gpu, verdict=verdict)
         known = [c for c in causes if c.severity == "error" and c.id != "log-not-recognised"]
         self.findings: list[Finding] = known or [self.finding]
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from rocmdoctor.checks.logs.scan import Hit, Signs
-from rocmdoctor.checks.logs.scene import USUAL_TARGETS, Scene, SeenGpu, values_of
+from rocmdoctor.checks.logs.scene import USUAL_TARGETS, Scene, SeenGpu
 from rocmdoctor.checks.logs.variables import selections
 from rocmdoctor.runtime.overrides import OVERRIDE, soundness
 from rocmdoctor.targets import chips, is_integrated, override_value
@@ -118,21 +118,15 @@ def _igpu_in_the_way(scene: Scene, signs: Signs) -> Iterator[Hit]:
         return
     # Since builds began to print targets, a card that comes first fails only for its own sake.
     first = scene.visible[0]
-    own_fault = _failed_device(scene, signs) is first and "claimed" in first.hit.values
+    own_fault = scene.failed is first and "claimed" in first.hit.values
     if own_fault and not first.integrated and "code-missing" in signs:
         return
     yield from (gpu.hit for gpu in discrete)
     yield from (_with(gpu.hit, igpu=gpu.real or gpu.product) for gpu in igpus)
 
 
-def _failed_device(scene: Scene, signs: Signs) -> SeenGpu | None:
-    indexes = values_of(signs.get("failed-device", []), "index")
-    numbered = {gpu.hit.values.get("index", str(at)): gpu for at, gpu in enumerate(scene.visible)}
-    return numbered.get(indexes[-1]) if indexes and scene.in_order else None
-
-
-def _igpu_failed(scene: Scene, signs: Signs) -> Iterator[Hit]:
-    gpu = _failed_device(scene, signs)
+def _igpu_failed(scene: Scene, _signs: Signs) -> Iterator[Hit]:
+    gpu = scene.failed
     if gpu and gpu.integrated and not all(gpu.integrated for gpu in scene.gpus):
         yield gpu.hit
 

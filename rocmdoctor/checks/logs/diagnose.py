@@ -44,16 +44,26 @@ def diagnose(
     lines: Iterable[str],
     *,
     failed: bool = False,
+    on_cpu: bool = False,
     verdict: "Verdict | None" = None,
     allow_risky: bool = False,
 ) -> list[Finding]:
     """The most likely cause first; never empty. Each of `lines` may hold several.
 
-    `failed` says that the program is known to have failed. `verdict` is this machine's, for
-    the environment that the program ran in, and settles what the log alone cannot.
+    `failed` says that the program is known to have failed, and `on_cpu` that it was meant to use
+    no GPU. `verdict` is this machine's, for the environment that the program ran in, and settles
+    what the log alone cannot.
     """
     signs = scan(lines)
-    signs |= {name: [Hit(-1, "")] for name, so in (("failed", failed), ("machine", verdict)) if so}
+    outcome = verdict.prediction.outcome if verdict else None
+    given = {
+        "failed": failed,
+        "machine": verdict,
+        "machine-has-gpu-code": outcome == "gpu" and verdict and not _is_guess(verdict),
+        "machine-uses-cpu": outcome == "cpu" and verdict and not _is_guess(verdict),
+        "cpu-run": on_cpu,
+    }
+    signs |= {name: [Hit(-1, "")] for name, is_so in given.items() if is_so}
     for row in signatures():
         if not row.id:
             _settle(row, signs)
@@ -65,6 +75,10 @@ def diagnose(
     if not findings or (failed and not has_error(findings)):
         findings.append(_not_recognised(signs, failed))
     return findings
+
+
+def _is_guess(verdict: "Verdict") -> bool:
+    return not verdict.program or verdict.program.kind == "installed"
 
 
 def _settle(row: Signature, signs: Signs) -> list[Hit]:
@@ -134,9 +148,12 @@ def _evidence(hits: Sequence[Hit]) -> tuple[str, ...]:
 
 
 def _scene_values(scene: Scene) -> dict[str, str]:
-    failing = [gpu for gpu in scene.visible if scene.lacking in (None, gpu.claimed)]
-    gpu = min(failing, key=lambda gpu: gpu.integrated, default=None)
+    gpu = scene.suspect
+    cards = dict.fromkeys(each.real for each in scene.visible if each is gpu or not each.integrated)
     values = {
+        "all_real": gpu
+        and cards.keys() <= chips().keys()
+        and shell_word(";".join(map(str, cards))),
         "target": scene.lacking or (gpu and gpu.claimed),
         "real": gpu and gpu.real in chips() and gpu.real,
         "built_for": scene.built_for and listing(scene.built_for),

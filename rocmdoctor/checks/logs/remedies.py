@@ -55,7 +55,7 @@ def _planned(scene: Scene, remedy: str, allow_risky: bool) -> Change | None:
         targets -= {gpu.target for gpu in machine.gpus if gpu.integrated}
     elif remedy == "other-code":
         targets -= {
-            scene.lacking or scene.visible[0].claimed,
+            scene.lacking or (scene.suspect or scene.visible[0]).claimed,
             *(() if known else _SHIPPED_TOGETHER),
         }
     found = plan(machine, _program(targets), allow_risky=allow_risky)

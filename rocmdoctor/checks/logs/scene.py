@@ -46,6 +46,24 @@ class Scene:
     lacking: str | None  # The target that an error says has no code.
     built_for: tuple[str, ...]
     blas_targets: tuple[str, ...]
+    failed_index: str | None = None  # The number of the device that an error names.
+
+    @property
+    def failed(self) -> SeenGpu | None:
+        numbered = {
+            gpu.hit.values.get("index", str(at)): gpu for at, gpu in enumerate(self.visible)
+        }
+        return numbered.get(self.failed_index or "") if self.in_order else None
+
+    @property
+    def suspect(self) -> SeenGpu | None:
+        """The GPU that most likely lacks code. It can make one that has code fail, too."""
+        there = self.built_for or self.blas_targets or USUAL_TARGETS
+        return min(
+            (gpu for gpu in self.visible if self.lacking in (None, gpu.claimed)),
+            key=lambda gpu: (gpu.integrated, gpu.claimed in (None, *there), gpu is not self.failed),
+            default=None,
+        )
 
     @property
     def env(self) -> dict[str, str]:
@@ -96,6 +114,7 @@ def read_scene(signs: Signs, machine: Machine | None) -> Scene:
         lacking[-1] if lacking else None,
         _targets(signs.get("built-for", [])),
         _targets(signs.get("blas-has", [])),
+        next(reversed(values_of(signs.get("failed-device", []), "index")), None),
     )
 
 

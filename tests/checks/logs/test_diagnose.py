@@ -190,6 +190,15 @@ def test_the_machine_settles_what_the_log_cannot(verdict, log, cause):
     assert (first.id, has_error(others)) == (cause, False)
 
 
+def test_the_machine_rules_out_what_the_log_suggests():
+    refused = ['error while handling argument "-dev": invalid device: CUDA0']
+    assert diagnose(refused)[0].id == "cpu-only-build"
+    assert diagnose(refused, verdict=verdict_for("gfx1030"))[0].id == "bad-input"
+    crash = ["failed to initialize ROCm: no ROCm-capable device is detected", "Aborted"]
+    for known in ({"verdict": verdict_for("")}, {"on_cpu": True}):
+        assert not has_error(diagnose(crash, failed=True, **known))
+
+
 def test_a_failure_that_is_not_the_gpus_is_not_blamed_on_the_machine():
     findings = diagnose(["error: unknown argument"], failed=True, verdict=verdict_for("gfx1031"))
     assert [finding.id for finding in findings] == ["log-not-recognised"]
