@@ -195,7 +195,7 @@ def test_the_machine_rules_out_what_the_log_suggests():
     assert diagnose(refused)[0].id == "cpu-only-build"
     assert diagnose(refused, verdict=verdict_for("gfx1030"))[0].id == "bad-input"
     crash = ["failed to initialize ROCm: no ROCm-capable device is detected", "Aborted"]
-    for known in ({"verdict": verdict_for("")}, {"on_cpu": True}):
+    for known in ({"verdict": assess(Machine(), Program("app"))}, {"on_cpu": True}):
         assert not has_error(diagnose(crash, failed=True, **known))
 
 
