@@ -2,14 +2,14 @@
 
 import contextlib
 import dataclasses
-import mmap
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rocmdoctor.checks.model import check_model, check_prompt
+from rocmdoctor.binaries.llama import has_fit_option, lacks_architecture
+from rocmdoctor.checks.model import check_model, check_prompt, unknown_architecture
 from rocmdoctor.checks.model_fit import check_fit
 from rocmdoctor.errors import InputError
 from rocmdoctor.facts.llama_args import LlamaArgs
@@ -24,9 +24,6 @@ from rocmdoctor.text import file_name
 
 if TYPE_CHECKING:
     from rocmdoctor.checks.verdict import Verdict
-
-# A program's own strings come before its GPU code, which can run to gigabytes.
-_SEARCHED_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -43,15 +40,20 @@ class ModelReview:
 
 
 def review_model(
-    path: Path | None, args: LlamaArgs, verdict: "Verdict", *, launching: bool
+    path: Path | None,
+    args: LlamaArgs,
+    verdict: "Verdict",
+    *,
+    launching: bool,
+    program_is_here: bool = True,
 ) -> ModelReview:
     """Before a launch the model is the one in `args`, and nothing is worse than a warning."""
     if not launching:
-        return _review(path, args, verdict) if path else ModelReview([])
+        return _review(path, args, verdict, program_is_here) if path else ModelReview([])
     review = ModelReview([])
     if named := path or _named_model(args, verdict.program):
         try:
-            review = _review(named, args, verdict)
+            review = _review(named, args, verdict, program_is_here)
         except InputError as error:
             if not os.path.isfile(named):  # Otherwise an option is at fault: the program will say.
                 review = ModelReview([dataclasses.replace(error.finding, id="model-invalid")])
@@ -69,7 +71,7 @@ def fit_under(verdict: "Verdict", model: Model, args: LlamaArgs) -> Fit:
     return fit_model(model, options, verdict.machine, _gpus_in_use(verdict, options))
 
 
-def _review(path: Path, args: LlamaArgs, verdict: "Verdict") -> ModelReview:
+def _review(path: Path, args: LlamaArgs, verdict: "Verdict", program_is_here: bool) -> ModelReview:
     try:
         model = read_model(path)
     except InvalidModelError as error:
@@ -77,8 +79,11 @@ def _review(path: Path, args: LlamaArgs, verdict: "Verdict") -> ModelReview:
     machine, program = verdict.machine, verdict.program
     options = fit_options(args, program.name if program else "")
     fit = fit_under(verdict, model, args)
-    has_fit_option = fit.fits is False and _has_fit_option(program)
-    findings = check_fit(model, fit, options, machine, has_fit_option=has_fit_option)
+    can_fit = bool(fit.fits is False and program and has_fit_option(program))
+    findings = check_fit(model, fit, options, machine, has_fit_option=can_fit)
+    is_readable = program and program_is_here and not args.has("--override-kv")
+    if program and is_readable and lacks_architecture(program, model.architecture):
+        findings.insert(0, unknown_architecture(model, program))
     return ModelReview([*check_model(model), *findings], _summary(model, options, fit), fit)
 
 
@@ -127,21 +132,6 @@ def _gpus_in_use(verdict: "Verdict", options: FitOptions) -> list[int]:
     if options.devices is not None:
         used = [listed[place] for place in options.devices if place < len(listed)]
     return used if options.only_gpu is None else used[options.only_gpu :][:1]
-
-
-def _has_fit_option(program: Program | None) -> bool:
-    if not program or program.name == "llama-bench":  # It fits only when asked to.
-        return False
-    # This library is younger than the option, and its name is known from a snapshot too.
-    if any(file_name(path).startswith("libllama-common.") for path in program.libraries):
-        return True
-    with (
-        contextlib.suppress(OSError, ValueError),
-        open(program.path, "rb") as file,
-        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
-    ):
-        return data.find(b"LLAMA_ARG_FIT", 0, _SEARCHED_BYTES) >= 0
-    return False
 
 
 def _review_prompt(args: LlamaArgs) -> list[Finding]:

@@ -1,7 +1,9 @@
 """Faults in a model's header, and in a prompt, that spoil answers without an error."""
 
 from rocmdoctor.facts.model import Model
+from rocmdoctor.facts.program import Program
 from rocmdoctor.finding import Finding
+from rocmdoctor.runtime.fit_cache import is_modelled, running_layers
 from rocmdoctor.text import file_name, listing
 
 _CONTROL_TOKEN = 3
@@ -9,7 +11,7 @@ _TOKENIZERS_WITHOUT_END = ("none", "no_vocab", "bert", "rwkv")
 
 
 def check_model(model: Model) -> list[Finding]:
-    return [*_check_weights(model), *_check_end_of_text(model)]
+    return [*_check_weights(model), *_check_layers(model), *_check_end_of_text(model)]
 
 
 def _check_weights(model: Model) -> list[Finding]:
@@ -28,6 +30,29 @@ def _check_weights(model: Model) -> list[Finding]:
             )
         ]
     return []
+
+
+def _check_layers(model: Model) -> list[Finding]:
+    present = {tensor.layer for tensor in model.tensors} - {None}
+    absent = [layer for layer in range(running_layers(model)) if layer not in present]
+    # DeciLM has layers that do nothing.
+    if not (present and absent and is_modelled(model)) or model.architecture == "deci":
+        return []
+    message = (
+        f"{file_name(model.path)} says that it has {model.layers} layers, but holds no weights for"
+        f" layer {absent[0]}. llama.cpp will refuse it."
+    )
+    return [Finding("model-invalid", "warning", message, fix="Download or convert it again.")]
+
+
+def unknown_architecture(model: Model, program: Program) -> Finding:
+    return Finding(
+        "model-invalid",
+        "error",
+        f"{program.name} does not know the architecture of {file_name(model.path)},"
+        f" '{model.architecture}', and will stop with \"unknown model architecture\".",
+        fix="Use a newer llama.cpp, or the program that the model was made for.",
+    )
 
 
 def _check_end_of_text(model: Model) -> list[Finding]:

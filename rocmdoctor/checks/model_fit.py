@@ -92,11 +92,10 @@ def _fix(model: Model, fit: Fit, full: list[DeviceFit]) -> str:
     if fit.max_gpu_layers is not None and fit.max_gpu_layers != fit.gpu_layers:
         ways.append(f"-ngl {fit.max_gpu_layers} -c {fit.context}")
     too_large = _will_page(fit) or not ways
+    what = "It" if not too_large else "The GPU side" if len(fit.devices) > 1 else "Its cache"
     experts = full and model.setting("expert_count") > 1 and not too_large
     return steps(
-        f"{'The GPU side fits' if too_large else 'It fits'} with {', or with '.join(ways)}."
-        if ways
-        else "",
+        f"{what} fits with {', or with '.join(ways)}." if ways else "",
         "--cpu-moe keeps only the experts in RAM, which is often faster." if experts else "",
         "This APU can use only its carve-out. Raise that in the firmware (UMA frame buffer size),"
         f" or let llama.cpp use RAM with {UNIFIED_MEMORY}=1."

@@ -136,3 +136,27 @@ def test_a_prompt_that_ends_in_a_space(tmp_path):
     assert found(review(None, "--file", tmp_path / "prompt")) == warned
     os.mkfifo(tmp_path / "pipe")
     assert found(review(None, "-f", tmp_path / "pipe")) == []
+
+
+def test_a_layer_without_weights(tmp_path):
+    path = write_model(tmp_path / "m.gguf", Shape(layers=3, keys={"block_count": 4}))
+    (finding,) = review(path).findings
+    assert (finding.id, "layer 3" in finding.message) == ("model-invalid", True)
+
+
+@pytest.mark.parametrize(("architecture", "is_known"), [("flux", False), ("qwen2", True)])
+def test_an_architecture_is_refused_where_llama_cpp_refuses_it(
+    lab, tmp_path, architecture, is_known
+):
+    path = write_model(tmp_path / "m.gguf", Shape(architecture))
+    said = lab.run("", "llama-completion", "-m", path, "-n", 1, "-p", "a", "-no-cnv").stderr
+    checked = lab.doctor("", "check", "llama-completion", "--model", path, "--json")
+    assert ("unknown model architecture" in said, "model-invalid" in checked.ids) == (
+        not is_known,
+        not is_known,
+    )
+
+
+def test_without_a_gpu_the_fix_speaks_of_none(large):
+    (finding,) = review(large, "-c", 10**8, gpus=(), memory=Memory(GIB * 3, GIB * 3)).findings
+    assert "GPU" not in finding.fix
