@@ -51,6 +51,15 @@ def _cache(path: str = "/etc/ld.so.cache") -> dict[str, list[str]]:
     return paths
 
 
+@functools.cache
+def _cpu_levels() -> list[str]:
+    """The subfolders of glibc-hwcaps that this CPU may use, best first."""
+    with open("/proc/cpuinfo", errors="replace") as file:
+        flags = next((line.split() for line in file if line.startswith("flags")), [])
+    marks = {"x86-64-v4": "avx512vl", "x86-64-v3": "avx2", "x86-64-v2": "sse4_2"}
+    return [level for level, flag in marks.items() if flag in flags]
+
+
 def system_folders() -> list[str]:
     multiarch = f"{os.uname().machine}-linux-gnu"
     return [f"{top}/{lib}" for lib in (f"lib/{multiarch}", "lib64", "lib") for top in ("/usr", "")]
@@ -143,7 +152,10 @@ class Process:
                 folders += self._folders(ancestor.dynamic.rpath, ancestor)
             ancestor = ancestor.loaded_by
         folders += self.library_path + self._folders(needer.dynamic.runpath, needer)
-        yield from (os.path.join(folder, name) for folder in folders)
+        for folder in folders:
+            if os.path.isdir(variants := os.path.join(folder, "glibc-hwcaps")):
+                yield from (os.path.join(variants, level, name) for level in _cpu_levels())
+            yield os.path.join(folder, name)
         yield from _cache().get(name, ())
         interpreter = self.main.dynamic.interpreter
         own = [os.path.dirname(os.path.realpath(interpreter))] if interpreter else []

@@ -108,18 +108,23 @@ def _vendor_of(*names: str) -> Vendor | None:
 def _missing(unresolved: Unresolved, process: Process, opened: str | None) -> MissingLibrary:
     """`opened` is the plugin that is lost for it; without one, the program cannot start."""
     name, needer = unresolved.name, unresolved.needed_by
-    is_path = "/" in name
     nearby = [needer.origin, process.main.origin, os.path.join(process.main.origin, "../lib")]
     for pattern in ("/opt/rocm*/lib", "/opt/rocm/core*/lib", "/usr/local/cuda*/lib64"):
         nearby += sorted(glob.glob(pattern))
-    found = (folder for folder in nearby if os.path.isfile(os.path.join(folder, name)))
-    return MissingLibrary(
-        name,
-        needer.path,
-        fatal=opened is None,
-        vendor=_vendor_of(os.path.basename(opened or ""), needer.name, name),
-        found_in=None if is_path else next(map(os.path.normpath, found), None),
-    )
+    vendor = _vendor_of(os.path.basename(opened or ""), needer.name, name)
+    missing = MissingLibrary(name, needer.path, fatal=opened is None, vendor=vendor)
+    paths = (os.path.normpath(os.path.join(folder, name)) for folder in nearby)
+    found = [] if "/" in name else list(filter(os.path.isfile, paths))
+    if whole := next(filter(_is_library, found), None):
+        return replace(missing, found_in=os.path.dirname(whole))
+    return replace(missing, name=found[0]) if found else missing
+
+
+def _is_library(path: str) -> bool:
+    try:
+        return read_dynamic(path) is not None
+    except (InputError, OSError):
+        return False
 
 
 def _uses_ggml(process: Process) -> bool:
@@ -157,10 +162,23 @@ def _open_plugins(
         groups = plugins.ggml_plugins(process, registry, env) if uses_ggml else []
     for group in groups:
         open_first(group, registry)
+    if opened and not ollama and process.main.dynamic.interpreter:
+        missing[:] = _with_cpu_plugin(missing, process, registry)
     hip = process.find("libamdhip64")
     if hip and not process.find("libamd_comgr") and (name := _comgr_name(hip)):
         open_first([name], hip)
     return opened, missing
+
+
+def _with_cpu_plugin(
+    missing: list[MissingLibrary], process: Process, registry: Loaded
+) -> list[MissingLibrary]:
+    """A ggml that takes its back ends as plugins loads no model without the CPU's."""
+    if not process.find("libggml-base") or process.find("libggml-cpu"):
+        return missing
+    own = [m for m in missing if "cpu" in map(plugins.backend_of, (m.name, m.needed_by))]
+    cause = own[0] if own else MissingLibrary("libggml-cpu.so", registry.path, fatal=True)
+    return [replace(cause, fatal=True), *(each for each in missing if each not in own)]
 
 
 def _comgr_name(hip: Loaded) -> str | None:

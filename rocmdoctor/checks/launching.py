@@ -14,6 +14,7 @@ from rocmdoctor.runtime import filters
 from rocmdoctor.runtime.hip import rules_for
 from rocmdoctor.runtime.hip_devices import enumerate_hip
 from rocmdoctor.runtime.outcomes import Plan
+from rocmdoctor.runtime.overrides import soundness
 from rocmdoctor.runtime.predict import meant_vendors, predict
 
 UNCHANGED = Plan("unknown")
@@ -150,6 +151,19 @@ def under(plan: Plan, verdict: Verdict) -> Verdict:
     if not plan.change_count:
         return verdict
     return assess(replace(verdict.machine, env=plan.apply(verdict.machine.env)), verdict.program)
+
+
+def through_launcher(verdict: Verdict) -> Verdict:
+    """A bundle's launcher makes a safe plan's changes by itself."""
+    plan, gpus = verdict.plan, verdict.machine.gpus
+    if not (verdict.program and verdict.program.has_launcher and plan and plan.change_count):
+        return verdict
+    claims = (soundness(gpus[d.gpu].target, d.target).verdict for d in plan.prediction.devices)
+    if not set(claims) <= {"native", "safe"}:
+        return verdict
+    launched = under(plan, verdict)
+    message = f"This assumes that the bundle's launcher does as run would, and {plan.describe()}."
+    return replace(launched, findings=[*launched.findings, Finding("not-checked", "info", message)])
 
 
 def left_by(plan: Plan, verdict: Verdict) -> list[Finding]:

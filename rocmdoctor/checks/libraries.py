@@ -110,6 +110,20 @@ def tensile_folder(case: Case) -> Iterator[Finding]:
     yield Finding("blas-library-missing", "error", message, fix=fix)
 
 
+def incomplete_tensile_files(case: Case) -> Iterator[Finding]:
+    if not case.plan or not case.program:
+        return
+    folder = hip_code.folder_in_use(case.program.rocblas, case.plan.apply(case.machine.env))
+    used = dict.fromkeys(device.target for device in case.plan.prediction.devices if device.used)
+    if folder and (lacking := [target for target in used if target in folder.incomplete]):
+        message = (
+            f"The index for {listing(lacking)} in {folder.path} is empty, or has no kernel files "
+            "beside it. rocBLAS will fail once a prompt is long enough to reach it."
+        )
+        fix = "Install rocBLAS again, whole. An index copied from another target does not work."
+        yield Finding("blas-library-missing", "warning", message, fix=fix)
+
+
 def hipblaslt_folder(case: Case) -> Iterator[Finding]:
     env = case.machine.env
     folder = hip_code.folder_in_use(case.program.hipblaslt, env) if case.program else None

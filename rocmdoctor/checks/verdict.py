@@ -30,6 +30,7 @@ CHECKS: tuple[Callable[[Case], Iterable[Finding]], ...] = (
     libraries.tensile_folder,
     code.unknown_to_runtime,
     code.missing_code,
+    libraries.incomplete_tensile_files,
     libraries.mixed_installs,
     variables.ignored_override,
     variables.partly_hidden,

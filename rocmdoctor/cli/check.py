@@ -73,6 +73,7 @@ def command(
     markdown: Markdown = False,
 ) -> None:
     """Say whether a program will run on the GPU, why not, and what fixes it."""
+    from rocmdoctor.checks.launching import through_launcher
     from rocmdoctor.checks.verdict import assess
 
     if as_json and markdown:
@@ -88,7 +89,8 @@ def command(
 
         given = {"-c": context, "-ngl": layers, "-ctk": keys, "-ctv": values}
         words = (word for name, value in given.items() if value for word in (name, value))
-        return review_model(model, LlamaArgs(tuple(words)), verdict, launching=False)
+        args, is_here = LlamaArgs(tuple(words)), bool(program or not snapshots)
+        return review_model(model, args, verdict, launching=False, program_is_here=is_here)
 
     if snapshots and (len(snapshots) > 1 or snapshots[0].is_dir()):
         _check_fleet(snapshots, program, allow_risky, review, as_json, markdown)
@@ -104,7 +106,7 @@ def command(
         require_linux("check without --from")
         machine = probe(root, thorough=verbose)
         subject = _local(program, machine)
-    verdict = assess(machine, subject, allow_risky=allow_risky)
+    verdict = through_launcher(assess(machine, subject, allow_risky=allow_risky))
     reviewed = review(verdict)
     verdict = _with_model(verdict, reviewed)
     if markdown:

@@ -75,6 +75,7 @@ class TensileFolder:
     variable: FolderVariable | None = None  # The one that chose the folder, if one did.
     default: "TensileFolder | None" = None  # What would be used without that variable.
     shared_index: bool = False  # It has an index that names no target.
+    incomplete: tuple[str, ...] = ()  # Targets whose index is empty, or has no kernel files.
 
 
 @dataclass(frozen=True)
@@ -121,6 +122,7 @@ class Program:
     unread: tuple[str, ...] = ()  # Why a file that it loads could not be read.
     called: str = ""  # The name that the user typed.
     rocm_files: tuple[str, ...] = ()  # ROCm's core libraries, with links resolved.
+    has_launcher: bool = False  # It is started by a bundle's script, which plans by itself.
 
     @property
     def name(self) -> str:

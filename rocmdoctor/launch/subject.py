@@ -50,7 +50,8 @@ def subject_of(
     """None where it takes a guess, and no rocBLAS is installed to go by."""
     if os.path.isdir(path):
         return load_program(path, env)
-    path, env = behind_launcher(path, env) or (path, env)
+    if bundled := behind_launcher(path, env):
+        return replace(load_program(*bundled), has_launcher=not os.path.samefile(path, bundled[0]))
     with open_blob(path) as blob:
         start = blob.head(256)
     name = os.path.basename(path)

@@ -23,9 +23,25 @@ def indexed_targets(names: Iterable[str]) -> set[str]:
     names = set(names)
     targets = {found[1] for found in map(_INDEX.fullmatch, names) if found}
     if names & _SHARED_INDEXES:  # One index for all: the kernel files tell what it covers.
-        kernels = (name for name in names if name.endswith((".co", ".hsaco")))
-        targets.update(target for name in kernels for target in re.findall(r"gfx[0-9a-f]+", name))
+        targets |= _kernel_targets(names)
     return targets
+
+
+def _kernel_targets(names: Iterable[str]) -> set[str]:
+    kernels = " ".join(name for name in names if name.endswith((".co", ".hsaco")))
+    return set(re.findall(r"gfx[0-9a-f]+", kernels))
+
+
+def _incomplete(path: str, names: list[str]) -> set[str]:
+    """Forums advise copying another target's index, which brings none of its kernels."""
+    with_kernels, indexes = _kernel_targets(names), filter(None, map(_INDEX.fullmatch, names))
+    return {
+        index[1]
+        for index in indexes
+        if index[1] not in with_kernels
+        or not os.path.isfile(file := os.path.join(path, index[0]))
+        or not os.path.getsize(file)
+    }
 
 
 def _read_folder(path: str, *, subfolders: bool = True) -> TensileFolder:
@@ -34,11 +50,17 @@ def _read_folder(path: str, *, subfolders: bool = True) -> TensileFolder:
     own_folders = [found for found in map(_SUBFOLDER.fullmatch, names) if found and subfolders]
     # Where a target has a folder of its own, only that one is used.
     targets -= {found[1] for found in own_folders}
+    incomplete = _incomplete(path, names) & targets
     for found in own_folders:
-        targets |= {found[1]} & indexed_targets(names_in(os.path.join(path, found[0])))
-    ordered = tuple(sorted(targets, key=target_order))
+        own_names = names_in(own := os.path.join(path, found[0]))
+        targets |= {found[1]} & indexed_targets(own_names)
+        incomplete |= {found[1]} & _incomplete(own, own_names)
     return TensileFolder(
-        path, ordered, os.path.isdir(path), shared_index=bool(_SHARED_INDEXES & {*names})
+        path,
+        tuple(sorted(targets, key=target_order)),
+        os.path.isdir(path),
+        shared_index=bool(_SHARED_INDEXES & {*names}),
+        incomplete=tuple(sorted(incomplete, key=target_order)),
     )
 
 

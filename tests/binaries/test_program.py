@@ -53,6 +53,15 @@ def test_search_order_is_the_loaders(link, tmp_path, tags, variables):
     assert [each.name for each in program.missing] == re.findall(r"(\S+) => not found", traced)
 
 
+def test_a_variant_for_this_cpu_is_preferred_as_the_loader_does(link, tmp_path):
+    (tmp_path / "lib/glibc-hwcaps").mkdir(parents=True)
+    for folder in ("lib", "lib/glibc-hwcaps/x86-64-v2"):
+        link(f"{folder}/libinner.so")
+    app = link("app", "-Llib", "-linner", "-Wl,-rpath,$ORIGIN/lib")
+    traced = execute([app], env={"LD_TRACE_LOADED_OBJECTS": 1}).stdout
+    assert f"libinner.so => {load_program(app, {}).libraries[0]} " in traced
+
+
 @pytest.mark.parametrize(("body", "may_load_more"), [("", False), ("dlopen(0, 0);", True)])
 def test_a_program_that_opens_libraries_is_not_called_cpu_only(cc, tmp_path, body, may_load_more):
     source = f"#include <dlfcn.h>\nint main(void) {{ {body} }}"
@@ -92,6 +101,26 @@ def test_a_plugin_that_would_be_skipped_without_a_word(lab, model, library):
     assert (result.json["prediction"]["outcome"], result.ids) == ("cpu", ["library-not-found"])
     assert library[:-2] in result.json["findings"][0]["message"]
     assert lab.doctor("gfx1030", "run", "--", "main", "-m", model, before=hide).returncode == 125
+
+
+def test_a_damaged_library_is_not_said_to_be_elsewhere(lab):
+    damage = f"echo x >/run/x; mount --bind /run/x $(readlink -f {LIB}/libamd_comgr.so.3)"
+    (finding,) = check(lab, "llama-completion", before=damage).json["findings"]
+    assert "libamd_comgr.so.3 is missing or is no library" in finding["message"]
+    assert "LD_LIBRARY_PATH" not in finding["fix"]
+
+
+def test_no_model_loads_without_the_cpus_plugin(lab, model):
+    hide = f"for f in {LIB}/ggml/*/libggml-cpu*; do mount --bind /dev/null $f; done"
+    assert "no CPU backend" in lab.run("gfx1030", "llama-completion", "-m", model, before=hide).text
+    result = check(lab, "llama-completion", before=hide)
+    assert (result.json["prediction"]["outcome"], result.ids) == ("fails", ["library-not-found"])
+
+
+def test_an_index_without_its_kernels(lab, tmp_path):
+    copy = f"cp {LIB}/rocblas/*/library/TensileLibrary_lazy_gfx1030.dat {tmp_path}"
+    env = {"ROCBLAS_TENSILE_LIBPATH": tmp_path}
+    assert check(lab, "llama-completion", before=copy, env=env).ids == ["blas-library-missing"]
 
 
 @pytest.fixture

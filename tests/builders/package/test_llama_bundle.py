@@ -62,6 +62,7 @@ def test_a_bundle_runs_without_the_systems_rocm_and_beside_it(lab, model, output
     assert list(folder.glob("licenses/librocblas*/copyright"))
     assert any(name.startswith("librocblas") for name in manifest(folder)["versions"])
 
+    assert lab.doctor("gfx1031", "check", launcher, "--json").json["prediction"]["outcome"] == "gpu"
     program, env = behind_launcher(str(launcher), {})
     for gpus, outcome in (("gfx1030", "gpu"), ("gfx1100", "fails")):
         checked = lab.doctor(gpus, "check", program, "--json", env=env)
