@@ -76,9 +76,13 @@ def installed_program(env: Mapping[str, str], installs: Sequence[RocmInstall]) -
 
 
 def _matches(folder: str, pattern: str) -> list[str]:
-    """A name with the major version, as DT_NEEDED has it, comes first."""
-    found = glob.glob(os.path.join(glob.escape(folder), pattern))
-    return sorted(found, key=lambda path: (not re.search(r"\.so\.[0-9]+$", path), path))
+    """A name with the major version, as DT_NEEDED has it, comes first; of two, the newer."""
+
+    def rank(path: str) -> tuple[int, str]:
+        major = re.search(r"\.so\.([0-9]{1,9})$", path)
+        return -int(major[1]) if major else 1, path
+
+    return sorted(glob.glob(os.path.join(glob.escape(folder), pattern)), key=rank)
 
 
 def _package_entry(folder: str) -> str:

@@ -158,7 +158,8 @@ def unknown_to_runtime(case: Case) -> Iterator[Finding]:
         and (agent not in hip.known or (agent in hip.passed and agent not in hip.listed))
     ]
     has_discrete = any(not gpus[agent.gpu].integrated for agent in hip.listed)
-    dropped = [gpu for gpu in dropped if not (has_discrete and gpus[gpu].integrated)]
+    aborts = case.rules.crashes_on_unknown_target and hip.passed != hip.listed
+    dropped = [gpu for gpu in dropped if aborts or not (has_discrete and gpus[gpu].integrated)]
     if not dropped:
         return
     chip = chips().get(gpus[dropped[0]].target)
@@ -166,10 +167,10 @@ def unknown_to_runtime(case: Case) -> Iterator[Finding]:
     label = case.label(dropped)
     message = (
         f"HIP {version} {'does not support' if is_old else 'is too old to know'} {label}, and "
-        "leaves it out."
+        f"{'aborts on it' if aborts else 'leaves it out'}."
     )
     fix_lines = case.plan_fix() or (VULKAN_FIX if is_old else without_plan(case, dropped))
-    severity: Severity = "warning" if hip.listed else "error"
+    severity: Severity = "warning" if hip.listed and not aborts else "error"
     yield Finding(
         "gpu-unsupported" if is_old else "toolchain-too-old",
         severity,

@@ -14,6 +14,7 @@ from rocmdoctor.runtime.hip_devices import features_of
 from rocmdoctor.runtime.outcomes import Gap, Rejection
 from rocmdoctor.targets import UNKNOWN
 from rocmdoctor.text import listing, shell_line, size_text
+from rocmdoctor.versions import parse_version
 
 _MOST_FILES = 6
 _CELL_STYLES = {"yes": "green", "no": "red"}
@@ -45,10 +46,12 @@ def software_lines(verdict: Verdict) -> list[tuple[str, str]]:
     ]
     if program and program.hip:
         folder = program.hip.path.rpartition("/")[0]
-        if (
-            not any(folder.startswith(f"{i.path}/lib") for i in machine.installs[:1])
-            or "/ollama" in folder
-        ):
+        major = parse_version(program.hip.version)[:1]
+        is_installs = any(
+            folder.startswith(f"{i.path}/lib") and parse_version(i.version)[:1] == major
+            for i in machine.installs[:1]
+        )
+        if not is_installs or "/ollama" in folder:
             lines.append(("HIP", f"{program.hip.version or 'of unknown version'} ({folder})"))
     lines += [("Driver", f"NVIDIA {machine.nvidia.version}")] if machine.nvidia.version else []
     lines += [("Set", shell_line([], machine.env))] if machine.env else []

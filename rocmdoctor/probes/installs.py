@@ -58,7 +58,7 @@ def _read(prefix: str, kind: Literal["amd", "distribution", "wheel"]) -> RocmIns
         return None
     of_hip = (parse_version(n.removeprefix(stems[0])) for n in names if n.startswith(stems[0]))
     # HIP's third number is a build count, not ROCm's.
-    hip = max(of_hip, key=len, default=())[:2]
+    hip = max(of_hip, default=())[:2]
     version = stated[:3] or (_wheel_version(prefix) if kind == "wheel" else ()) or hip
     return RocmInstall(prefix, version_text(version) or None, kind)
 

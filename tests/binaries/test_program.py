@@ -5,7 +5,8 @@ import re
 
 import pytest
 
-from rocmdoctor.binaries.program import load_program
+from rocmdoctor.binaries.program import installed_program, load_program
+from rocmdoctor.probes.installs import find_installs
 from tests.support import LAB_TREE, execute
 
 LIB = "/usr/lib/x86_64-linux-gnu"
@@ -86,6 +87,19 @@ def test_the_tensile_folder_is_the_one_that_rocblas_names(cc, tmp_path, built_in
     for folder in present:
         (tmp_path / "rocblas" / folder).mkdir(parents=True)
     assert load_program(library, {}).rocblas.path == f"{tmp_path}/rocblas/{used}"
+
+
+def test_of_two_releases_in_one_folder_the_newer_stands_for_the_install(cc, tmp_path):
+    (tmp_path / "lib").mkdir()
+    for name in (
+        "librocblas.so.4",
+        "librocblas.so.5",
+        "libamdhip64.so.6.4.1",
+        "libamdhip64.so.7.2.1",
+    ):
+        execute([cc, "-xc", "/dev/null", "-shared", "-o", tmp_path / "lib" / name])
+    installs = find_installs({"ROCM_PATH": str(tmp_path)})
+    assert (installs[0].version, installed_program({}, installs).name) == ("7.2", "librocblas.so.5")
 
 
 def check(lab, program, gpus="gfx1030", **options):

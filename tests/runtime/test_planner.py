@@ -127,6 +127,13 @@ def test_cards_that_differ_in_sram_ecc_are_both_kept(tmp_path):
     assert "differ in SRAM ECC" in finding.message
 
 
+def test_debian_13_aborts_on_an_igpu_that_only_its_hsa_runtime_knows():
+    hip = HipRuntime("/usr/lib/libamdhip64.so.5", "5.7.1", is_debians=True, hsa_version="1.13.0")
+    verdict = assess(machine("gfx1100 gfx1150"), replace(llama(), hip=hip))
+    assert (verdict.prediction.outcome, verdict.plan.set) == ("fails", {HIP: "0"})
+    assert "aborts on it" in verdict.findings[0].message
+
+
 def test_a_polaris_card_fails_every_gpu_on_rocm_7():
     both = machine("gfx803 gfx1100", **{ROCR: "1"})
     for release in ("7.0", "7.2", "7.13"):
