@@ -28,7 +28,7 @@ def predict_hip(machine: Machine, program: Program | None, env: Mapping[str, str
     rules = rules_for(machine, program)
     found = enumerate_hip(machine, env, rules)
     doubts = tuple(_doubts(program, found, rules))
-    if crash := _crash_at_start(found, rules):
+    if crash := _crash_at_start(found, rules) or _crash_on_unbundling(program, env, found, rules):
         return Prediction("fails", error=crash, doubts=doubts)
     if not found.listed:
         is_unsure = any(agent.real == UNKNOWN for agent in found.selected)
@@ -61,6 +61,16 @@ def _crash_at_start(found: Enumeration, rules: HipRules) -> str | None:
         return "Aborted" if rules.is_debians else SEGFAULT
     is_varied = len({agent.claimed for agent in found.listed}) >= 3
     return SEGFAULT if rules.crashes_on_three_targets and is_varied else None
+
+
+def _crash_on_unbundling(
+    program: Program | None, env: Mapping[str, str], found: Enumeration, rules: HipRules
+) -> str | None:
+    if not (program and found.listed and hip_code.uses_own_unbundler(env)):
+        return None
+    bundles = (b for file in hip_code.needed_files(program, env, rules) for b in file.bundles)
+    is_packed = any(bundle.format != "plain" for bundle in bundles)
+    return SEGFAULT if is_packed and rules.own_unbundler_takes_only_plain else None
 
 
 def _bare_devices(
@@ -101,7 +111,7 @@ def _with_loading(
     rules: HipRules,
 ) -> tuple[Device, ...]:
     tensile = hip_code.folder_in_use(program.rocblas, env)
-    own_unbundler = env.get("HIP_USE_RUNTIME_UNBUNDLER") == "1"
+    own_unbundler = hip_code.uses_own_unbundler(env)
 
     mixed = _first_sramecc_where_mixed(devices)
 

@@ -88,3 +88,7 @@ def needed_files(program: Program, env: Mapping[str, str], rules: HipRules) -> l
 
 def loads_eagerly(env: Mapping[str, str]) -> bool:
     return env.get("HIP_ENABLE_DEFERRED_LOADING") == "0"
+
+
+def uses_own_unbundler(env: Mapping[str, str]) -> bool:
+    return env.get("HIP_USE_RUNTIME_UNBUNDLER") == "1"

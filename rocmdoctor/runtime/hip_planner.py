@@ -102,7 +102,11 @@ class HipPlanner:
         if len({self.machine.gpus[agent.gpu].sramecc for agent in self.permitted}) > 1:
             # LLVM makes the same code for "on" as for "either", so it is right where ECC is off.
             yield {**env, "HSA_ENABLE_SRAMECC": "1"}
-        for name in ("HSA_ENABLE_SRAMECC", "HIP_ENABLE_DEFERRED_LOADING"):
+        for name in (
+            "HSA_ENABLE_SRAMECC",
+            "HIP_ENABLE_DEFERRED_LOADING",
+            "HIP_USE_RUNTIME_UNBUNDLER",
+        ):
             if name in env:
                 yield _without(env, name)
 

@@ -100,6 +100,10 @@ class HipRules:
         return self.newest < (6, 4)
 
     @property
+    def own_unbundler_takes_only_plain(self) -> bool:
+        return self.newest < (7, 0)
+
+    @property
     def has_generic_targets(self) -> bool:
         return self.newest >= (6, 4)
 

@@ -225,6 +225,8 @@ def cases() -> Iterator[Case]:
     ):
         yield Case("format", gpu, targets, format="cov6")
 
+    unbundler = {"HIP_USE_RUNTIME_UNBUNDLER": "1"}
+    yield Case("own-unbundler", "gfx1030", "gfx1030", unbundler, format="cov4 compressed")
     for gpus in ("gfx803 gfx1100", "gfx1100 gfx803", "gfx803:norender gfx1100"):
         for env in ({}, {ROCR: "0"}, {ROCR: "1"}, {HIP: "1"}, {f"{OVERRIDE}_1": "11.0.0"}):
             yield Case("beside-gfx8", gpus, "gfx803 gfx1100", env)
@@ -370,6 +372,7 @@ def main() -> None:
                 env = {
                     **BASE_ENV,
                     **case.env,
+                    "AMD_COMGR_CACHE": "0",  # It mixes up different compressed bundles.
                     "KFDSIM_ROOT": root,
                     "LD_LIBRARY_PATH": libdir,
                     "LD_PRELOAD": str(folder / "libkfdsim.so"),
