@@ -9,23 +9,18 @@ from dataclasses import replace
 from rocmdoctor.binaries import elf, plugins
 from rocmdoctor.binaries.blob import open_blob
 from rocmdoctor.binaries.code import read_code
-from rocmdoctor.binaries.loader import Loaded, Process, Unresolved, cached_libraries, read_dynamic
-from rocmdoctor.binaries.runtimes import file_version, hip_runtime, tensile_place
+from rocmdoctor.binaries.loader import Loaded, Process, cached_libraries, read_dynamic
+from rocmdoctor.binaries.missing import NVIDIA_LIBRARY, missing_library, vendor_of
+from rocmdoctor.binaries.opening import open_plugins
+from rocmdoctor.binaries.runtimes import file_version, hip_runtime, refuses_spirv, tensile_place
 from rocmdoctor.errors import InputError
-from rocmdoctor.facts.machine import RocmInstall, Vendor
-from rocmdoctor.facts.program import CodeFile, MissingLibrary, Program
+from rocmdoctor.facts.machine import RocmInstall
+from rocmdoctor.facts.program import CodeFile, HipRuntime, Program
 from rocmdoctor.probes.installs import library_folders
 from rocmdoctor.probes.tensile import hipblaslt_folder, rocblas_folder
+from rocmdoctor.targets import SPIRV
 from rocmdoctor.versions import version_text
 
-_AMD_LIBRARY = re.compile(
-    r"lib(amdhip64|amd_comgr|hsa-[\w-]+|hsakmt|rccl|MIOpen|magma|aotriton\w*|ggml-hip"
-    r"|(hip|roc)(blas|sparse)(lt)?|(hip|roc)(solver|fft|rand)|hiprtc|roctx64|roctracer64)\.so"
-)
-_NVIDIA_LIBRARY = re.compile(
-    r"lib(cuda|cudart|cu(blas|sparse)(Lt)?|cudnn\w*|cufft|curand|cusolver|nccl|nvrtc|nvJitLink"
-    r"|nvidia-[\w-]+|ggml-cuda)\.so"
-)
 # Past this, a file holds NVIDIA's static libraries, whose containers are each for a few GPUs.
 _MOST_OWN_CONTAINERS = 500
 _OTHER_BACKEND_LIBRARIES = {"libvulkan.": "vulkan", "libsycl.": "sycl", "libOpenCL.": "opencl"}
@@ -103,93 +98,12 @@ def _sibling_wheel_folders(package: str) -> list[str]:
     return [folder for pattern in patterns for folder in _matches(site, pattern)]
 
 
-def _vendor_of(*names: str) -> Vendor | None:
-    if any(map(_AMD_LIBRARY.match, names)):
-        return "amd"
-    return "nvidia" if any(map(_NVIDIA_LIBRARY.match, names)) else None
-
-
-def _missing(unresolved: Unresolved, process: Process, opened: str | None) -> MissingLibrary:
-    """`opened` is the plugin that is lost for it; without one, the program cannot start."""
-    name, needer = unresolved.name, unresolved.needed_by
-    nearby = [needer.origin, process.main.origin, os.path.join(process.main.origin, "../lib")]
-    for pattern in ("/opt/rocm*/lib", "/opt/rocm/core*/lib", "/usr/local/cuda*/lib64"):
-        nearby += sorted(glob.glob(pattern))
-    vendor = _vendor_of(os.path.basename(opened or ""), needer.name, name)
-    missing = MissingLibrary(name, needer.path, fatal=opened is None, vendor=vendor)
-    paths = (os.path.normpath(os.path.join(folder, name)) for folder in nearby)
-    found = [] if "/" in name else list(filter(os.path.isfile, paths))
-    if whole := next(filter(_is_library, found), None):
-        return replace(missing, found_in=os.path.dirname(whole))
-    return replace(missing, name=found[0]) if found else missing
-
-
-def _is_library(path: str) -> bool:
-    try:
-        return read_dynamic(path) is not None
-    except (InputError, OSError):
-        return False
-
-
 def _uses_ggml(process: Process) -> bool:
     if process.find(r"lib(ggml|llama)"):
         return True
     # A static build names no such library.
     with open_blob(process.main.path) as blob:
         return b"GGML_ASSERT" in elf.read_constants(blob)
-
-
-def _open_plugins(
-    process: Process, env: Mapping[str, str], uses_ggml: bool
-) -> tuple[list[str], list[MissingLibrary]]:
-    """Opens what ggml, Ollama and the HIP runtime open by themselves."""
-    opened: list[str] = []
-    missing: list[MissingLibrary] = []
-
-    def open_first(names: Iterable[str], caller: Loaded) -> None:
-        lacking: list[MissingLibrary] = []
-        for name in names:
-            own_path = plugins.ollama_library_path(ollama, name) if ollama and "/" in name else []
-            process.library_path[:0] = own_path
-            added, unresolved = process.dlopen(name, caller)
-            if not unresolved:
-                opened.extend(file.path for file in added[:1])
-                return
-            lacking = lacking or [_missing(each, process, name) for each in unresolved]
-        missing.extend(lacking)
-
-    ollama = plugins.ollama_folder(process)
-    registry = process.find(r"libggml\.so") or process.main
-    if ollama:
-        groups = plugins.ollama_plugins(ollama)
-    else:
-        groups = plugins.ggml_plugins(process, registry, env) if uses_ggml else []
-    for group in groups:
-        open_first(group, registry)
-    if opened and not ollama and process.main.dynamic.interpreter:
-        missing[:] = _with_cpu_plugin(missing, process, registry)
-    hip = process.find("libamdhip64")
-    if hip and not process.find("libamd_comgr") and (name := _comgr_name(hip)):
-        open_first([name], hip)
-    return opened, missing
-
-
-def _with_cpu_plugin(
-    missing: list[MissingLibrary], process: Process, registry: Loaded
-) -> list[MissingLibrary]:
-    """A ggml that takes its back ends as plugins loads no model without the CPU's."""
-    if not process.find("libggml-base") or process.find("libggml-cpu"):
-        return missing
-    own = [m for m in missing if "cpu" in map(plugins.backend_of, (m.name, m.needed_by))]
-    cause = own[0] if own else MissingLibrary("libggml-cpu.so", registry.path, fatal=True)
-    return [replace(cause, fatal=True), *(each for each in missing if each not in own)]
-
-
-def _comgr_name(hip: Loaded) -> str | None:
-    """HIP finds no device without the compiler library that it opens by name."""
-    with open_blob(hip.path) as blob:
-        found = re.search(rb"libamd_comgr\.so\.[0-9]+", elf.read_constants(blob))
-    return found[0].decode() if found else None
 
 
 def _is_called(library: Loaded, process: Process) -> bool:
@@ -208,11 +122,11 @@ def _with_role(code: CodeFile, file: Loaded, process: Process) -> CodeFile:
     if file.name.startswith("librocblas"):
         return replace(code, role="blas")
     is_vast = code.vendor == "nvidia" and code.bundle_count > _MOST_OWN_CONTAINERS
-    if file.name.startswith("libtorch") or (is_vast and not _NVIDIA_LIBRARY.match(file.name)):
+    if file.name.startswith("libtorch") or (is_vast and not NVIDIA_LIBRARY.match(file.name)):
         return replace(code, role="framework")
     if file is process.main or file.name.startswith(("libggml", "libllama")):
         return code
-    is_own = not _vendor_of(file.name) and _is_called(file, process)
+    is_own = not vendor_of(file.name) and _is_called(file, process)
     return code if is_own else replace(code, role="library")
 
 
@@ -220,7 +134,7 @@ def _gpu_code(process: Process, env: Mapping[str, str]) -> list[CodeFile]:
     found: list[CodeFile] = []
     for file in process.loaded:
         # NVIDIA's libraries cover all that their toolkit can build for, and are slow to read.
-        is_toolkits = _NVIDIA_LIBRARY.match(file.name) and not file.name.startswith("libggml")
+        is_toolkits = NVIDIA_LIBRARY.match(file.name) and not file.name.startswith("libggml")
         if is_toolkits and any(code.vendor == "nvidia" for code in found):
             continue
         try:
@@ -256,9 +170,17 @@ def _skips_igpus(ggml: Loaded | None) -> bool | None:
     return None if version == (0,) or version >= (0, 10) else False
 
 
+def _hip_of(hip: Loaded, process: Process, code: list[CodeFile]) -> HipRuntime:
+    runtime = hip_runtime(hip, process.find("libhsa-runtime64"))
+    comgr = process.find("libamd_comgr")
+    if comgr and any(SPIRV in file.target_counts for file in code):
+        return replace(runtime, refuses_spirv=refuses_spirv(comgr))
+    return runtime
+
+
 def _describe(process: Process, env: Mapping[str, str]) -> Program:
     uses_ggml = bool(plugins.ollama_folder(process)) or _uses_ggml(process)
-    opened, skipped = _open_plugins(process, env, uses_ggml)
+    opened, skipped = open_plugins(process, env, uses_ggml)
     hip, cuda = process.find("libamdhip64"), process.find("libcudart")
     rocblas, hipblaslt = process.find("librocblas"), process.find("libhipblaslt")
     code = _gpu_code(process, env)
@@ -267,8 +189,8 @@ def _describe(process: Process, env: Mapping[str, str]) -> Program:
         code=tuple(code),
         libraries=tuple(file.path for file in process.loaded[1:]),
         plugins=tuple(opened),
-        missing=(*(_missing(each, process, None) for each in process.unresolved), *skipped),
-        hip=hip_runtime(hip, process.find("libhsa-runtime64")) if hip else None,
+        missing=(*(missing_library(each, process, None) for each in process.unresolved), *skipped),
+        hip=_hip_of(hip, process, code) if hip else None,
         rocblas=rocblas_folder(rocblas.origin, tensile_place(rocblas), env) if rocblas else None,
         hipblaslt=hipblaslt_folder(hipblaslt.origin, env) if hipblaslt else None,
         cuda_version=version_text(file_version(cuda)[:2]) or None if cuda else None,

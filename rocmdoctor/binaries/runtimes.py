@@ -29,6 +29,12 @@ def hip_runtime(library: Loaded, hsa: Loaded | None) -> HipRuntime:
     return HipRuntime(library.path, version_text(version), is_debians, hsa_version=hsa_version)
 
 
+def refuses_spirv(comgr: Loaded) -> bool:
+    """Debian builds comgr without the translator, and that leaves its excuse in the file."""
+    with open_blob(comgr.path) as blob:
+        return b"built with -DCOMGR_DISABLE_SPIRV" in elf.read_constants(blob)
+
+
 def tensile_place(rocblas: Loaded) -> str:
     """Where, beside itself, this rocBLAS keeps its kernels. Debian builds a version into it."""
     with open_blob(rocblas.path) as blob:

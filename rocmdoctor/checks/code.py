@@ -71,6 +71,8 @@ def _mismatch(case: Case, devices: Sequence[Device]) -> Finding:
     id = "binary-missing-arch" if in_program else "blas-missing-arch"
     owner = case.subject if in_program else "rocBLAS"
     message = f"{owner} has no code for {targets}."
+    if case.rules.refuses_spirv:
+        message += " This ROCm was built without the means to compile its SPIR-V."
     if first.kind == "partial":
         message = f"{owner} has code for {targets} in only some of its bundles."
     if first.kind == "taken":

@@ -85,6 +85,7 @@ class HipRuntime:
     is_debians: bool = False  # Debian's builds carry patches, and keep their assertions.
     version_is_floor: bool = False  # It is this version or a later one of the same major.
     hsa_version: str | None = None  # Of the HSA runtime's library, as 1.13.0.
+    refuses_spirv: bool = False  # Its comgr cannot compile it. Looked into only where there is any.
 
 
 @dataclass(frozen=True)

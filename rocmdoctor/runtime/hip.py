@@ -1,11 +1,9 @@
 """What the HIP runtime will do with a program."""
 
-import functools
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 from rocmdoctor.facts.machine import Machine
-from rocmdoctor.facts.program import Bundle, CodeFile, Program
+from rocmdoctor.facts.program import Program
 from rocmdoctor.runtime import hip_code
 from rocmdoctor.runtime.hip_devices import (
     Enumeration,
@@ -14,8 +12,9 @@ from rocmdoctor.runtime.hip_devices import (
     sramecc_is_on,
     xnack_is_on,
 )
+from rocmdoctor.runtime.hip_loading import with_loading
 from rocmdoctor.runtime.hip_rules import NO_DEVICE, NOT_RETRIEVED, SEGFAULT, HipRules
-from rocmdoctor.runtime.outcomes import Device, Gap, Outcome, Prediction
+from rocmdoctor.runtime.outcomes import Device, Outcome, Prediction
 from rocmdoctor.targets import SPIRV, UNKNOWN, chips
 
 
@@ -37,7 +36,7 @@ def predict_hip(machine: Machine, program: Program | None, env: Mapping[str, str
     files = hip_code.needed_files(program, env, rules) if program else []
     if not program or not (files or program.rocblas):
         return Prediction("unknown", devices, doubts=doubts)
-    devices = _with_loading(devices, files, program, env, rules)
+    devices = with_loading(devices, files, program, env, rules)
     # These load every GPU's code at the start, whether or not the GPU is then used.
     all_matter = rules.aborts_at_start or hip_code.loads_eagerly(env)
     failing = [d for d in devices if not d.loads and (d.used or all_matter)]
@@ -95,69 +94,6 @@ def _uses_igpu(program: Program | None, position: int, has_discrete: bool) -> bo
     return position == 0  # Other programs take device 0 unless told otherwise.
 
 
-def _first_sramecc_where_mixed(devices: tuple[Device, ...]) -> dict[str, str]:
-    """For each target that is listed with SRAM ECC both on and off, the sign that comes first."""
-    signs: dict[str, list[str]] = {}
-    for device in devices:
-        signs.setdefault(device.target, []).extend(f for f in device.features if "sramecc" in f)
-    return {target: seen[0] for target, seen in signs.items() if len(set(seen)) > 1}
-
-
-def _with_loading(
-    devices: tuple[Device, ...],
-    files: list[CodeFile],
-    program: Program,
-    env: Mapping[str, str],
-    rules: HipRules,
-) -> tuple[Device, ...]:
-    tensile = hip_code.folder_in_use(program.rocblas, env)
-    own_unbundler = hip_code.uses_own_unbundler(env)
-
-    mixed = _first_sramecc_where_mixed(devices)
-
-    def is_taken(bundle: Bundle, target: str, features: tuple[str, ...]) -> bool:
-        if target not in mixed or not hip_code.is_shared_by_sramecc(bundle, target):
-            return False
-        winner = rules.sramecc_that_gets_shared_code(
-            bundle.format, hip_code.has_generic(bundle), own_unbundler, mixed[target]
-        )
-        return winner not in (None, *features)
-
-    @functools.cache
-    def gaps_of(target: str, features: tuple[str, ...]) -> tuple[tuple[Gap, ...], bool]:
-        """The gaps, and whether they cut off the devices listed later."""
-        gaps = [gap for file in files if (gap := hip_code.file_gap(file, target, features, rules))]
-        taken = (f for f in files if any(is_taken(b, target, features) for b in f.bundles))
-        gaps = gaps or [Gap(file, "taken") for file in taken]
-        cuts_off = any(
-            (
-                hip_code.bundle_status(bundle, target, features, rules) == "absent"
-                or is_taken(bundle, target, features)
-            )
-            and rules.scan_stops_at_first_gap(
-                bundle.format, hip_code.has_generic(bundle), own_unbundler
-            )
-            for gap in gaps
-            for bundle in (gap.file.bundles if gap.file else ())
-        )
-        if tensile and not hip_code.tensile_covers(tensile, target, rules):
-            gaps.append(Gap(None))
-        return tuple(gaps), cuts_off
-
-    judged = [gaps_of(device.target, device.features) for device in devices]
-    all_or_nothing = (
-        rules.loads_all_or_nothing
-        or hip_code.loads_eagerly(env)
-        or (own_unbundler and rules.own_unbundler_is_all_or_nothing)
-    )
-    is_cut_off = all_or_nothing and any(gap.file for gaps, _ in judged for gap in gaps)
-    loaded = []
-    for device, (gaps, cuts_off) in zip(devices, judged, strict=True):
-        loaded.append(replace(device, loads=not gaps and not is_cut_off, gaps=gaps))
-        is_cut_off = is_cut_off or cuts_off
-    return tuple(loaded)
-
-
 def _error(
     failing: Device, devices: tuple[Device, ...], env: Mapping[str, str], rules: HipRules
 ) -> str:
@@ -184,7 +120,7 @@ def _doubts(program: Program | None, found: Enumeration, rules: HipRules) -> Ite
         yield "a card older than Vega failed every GPU until some time after HIP 7.13"
     bundles = [bundle for file in program.code for bundle in file.bundles]
     claims = {agent.claimed for agent in found.listed}
-    if any(image.target == SPIRV for bundle in bundles for image in bundle.images):
+    if not rules.refuses_spirv and any(SPIRV in file.target_counts for file in program.code):
         yield "SPIR-V is compiled when it is loaded, which can fail"
     if program.uses_ggml and any(map(hip_code.has_generic, bundles)):
         yield "llama.cpp picks kernels by the exact target, which generic code may not match"

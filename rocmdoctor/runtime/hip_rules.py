@@ -39,6 +39,7 @@ class HipRules:
     is_debians: bool = False
     is_wsl: bool = False
     hsa_release: Version = ()
+    refuses_spirv: bool = False
 
     @classmethod
     def of(cls, runtime: HipRuntime | None, is_wsl: bool = False) -> "HipRules":
@@ -48,7 +49,8 @@ class HipRules:
         is_exact = len(version) == 2 and not runtime.version_is_floor
         newest = version if is_exact else (version[0], 99)
         hsa_release = _HSA_RELEASES.get(parse_version(runtime.hsa_version)[:2], ())
-        return cls((*version, 0)[:2], newest, runtime.is_debians, is_wsl, hsa_release)
+        oldest = (*version, 0)[:2]
+        return cls(oldest, newest, runtime.is_debians, is_wsl, hsa_release, runtime.refuses_spirv)
 
     @property
     def doubt(self) -> str | None:
@@ -140,6 +142,8 @@ class HipRules:
         return self.newest >= _FIRST_TO_UNPACK.get(bundle_format, ())
 
     def takes_spirv(self, bundle_format: BundleFormat, has_generic: bool) -> bool:
+        if self.refuses_spirv:
+            return False
         if self.newest == (6, 4):
             return bundle_format == "plain" and not has_generic
         return self.newest > (6, 4) and bundle_format != "kpack"

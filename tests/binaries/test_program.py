@@ -7,6 +7,7 @@ import pytest
 
 from rocmdoctor.binaries.program import installed_program, load_program
 from rocmdoctor.probes.installs import find_installs
+from tests.formats import plain_bundle
 from tests.support import LAB_TREE, execute
 
 LIB = "/usr/lib/x86_64-linux-gnu"
@@ -129,6 +130,16 @@ def test_no_model_loads_without_the_cpus_plugin(lab, model):
     assert "no CPU backend" in lab.run("gfx1030", "llama-completion", "-m", model, before=hide).text
     result = check(lab, "llama-completion", before=hide)
     assert (result.json["prediction"]["outcome"], result.ids) == ("fails", ["library-not-found"])
+
+
+def test_spirv_does_not_count_where_comgr_cannot_compile_it(lab, tmp_path):
+    (tmp_path / "code").write_bytes(plain_bundle("amdgcnspirv", prefix="hip-spirv64-amd-amdhsa--"))
+    build = (
+        f"cd {tmp_path}; echo 'int main(){{}}' | cc -xc - -Wl,--no-as-needed -lamdhip64 -o app; "
+        "objcopy --add-section .hip_fatbin=code app"
+    )
+    (finding,) = check(lab, tmp_path / "app", before=build).json["findings"]
+    assert "compile its SPIR-V" in finding["message"]
 
 
 def test_an_index_without_its_kernels(lab, tmp_path):
