@@ -19,6 +19,7 @@ _FILLER = re.compile(
 _NOT_OUTPUT = re.compile(
     r"\d ?%|kv +\d+:|^\S*[$#] |(?:^| )(?:-p|--prompt) |\"prompt\"|[pP]rompt[:=]|base64|level="
     r"|\\x[0-9a-f]{2}|\\u0000|ssh-\w+ "
+    r"|\b_Z[A-Z0-9]|(?i:shader ?name)|\bvoid \w+[<(]"  # Kernels' names, in the runtime's log.
 )
 # NaN logits leave only a vocabulary's first forty tokens, which are ASCII's from ! to H.
 _FIRST_TOKENS = re.compile(r"[!-H]{24,}")

@@ -150,10 +150,12 @@ def _evidence(hits: Sequence[Hit]) -> tuple[str, ...]:
 def _scene_values(scene: Scene) -> dict[str, str]:
     gpu = scene.suspect
     cards = dict.fromkeys(each.real for each in scene.visible if each is gpu or not each.integrated)
+    is_told = scene.lacking or scene.override or not gpu or "claimed" in gpu.hit.values
     values = {
         "all_real": gpu
         and cards.keys() <= chips().keys()
         and shell_word(";".join(map(str, cards))),
+        "gpu_is": "The GPU reports" if is_told else "By its name, with no override set, the GPU is",
         "target": scene.lacking or (gpu and gpu.claimed),
         "real": gpu and gpu.real in chips() and gpu.real,
         "built_for": scene.built_for and listing(scene.built_for),

@@ -183,6 +183,11 @@ FAULT = "Memory access fault by GPU node-1"
         (verdict_for("gfx1031"), "Segmentation fault", "binary-missing-arch"),
         (verdict_for("gfx1031"), "error loading model: invalid magic", "model-invalid"),
         (verdict_for("gfx1030"), "Killed", "out-of-memory"),
+        (
+            verdict_for("gfx1030"),
+            "invalid value for main_gpu: 2 (available devices: 1)",
+            "bad-input",
+        ),
     ],
 )
 def test_the_machine_settles_what_the_log_cannot(verdict, log, cause):

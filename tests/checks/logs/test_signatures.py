@@ -21,7 +21,7 @@ ROWS = signatures()
 FROM_CODE = {"failed", "cpu-run", "repeated-token", "repeated-mark"}
 FROM_CODE |= {"machine", "machine-has-gpu-code", "machine-uses-cpu"}
 # What diagnose.py, circumstances.py and collapse.py add to the patterns' own groups.
-VALUES = {"target", "real", "all_real", "built_for", "blas_targets", "if_no_target"}
+VALUES = {"target", "real", "all_real", "gpu_is", "built_for", "blas_targets", "if_no_target"}
 VALUES |= {"value", "claimed", "reason", "igpu", "cuda", "seconds", "token", "meant"}
 
 
