@@ -9,7 +9,7 @@ from pathlib import Path
 
 import platformdirs
 
-from rocmdoctor.errors import DoctorError
+from rocmdoctor.errors import DoctorError, from_os_error
 
 _FULL = (errno.ENOSPC, errno.EDQUOT)
 
@@ -51,7 +51,7 @@ def locked(
         held = lock.acquire()
     except OSError as error:
         if error.errno in _FULL:
-            raise
+            raise _full(error, folder) from error
         raise DoctorError(
             f"Cannot write to {folder.parent}: {error.strerror}.",
             fix=f"Set {variable} to a folder that you can write to.",
@@ -61,6 +61,11 @@ def locked(
             folder.mkdir(exist_ok=True)
             yield
         except OSError as error:
-            if error.errno in _FULL:  # A failed write names no file, or the one being copied.
-                error.filename = str(folder.parent)
+            if error.errno in _FULL:
+                raise _full(error, folder) from error
             raise
+
+
+def _full(error: OSError, folder: Path) -> DoctorError:
+    """A failed write names no file, or the one being copied."""
+    return from_os_error(OSError(error.errno, error.strerror, str(folder.parent)))

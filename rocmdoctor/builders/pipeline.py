@@ -7,14 +7,14 @@ from pathlib import Path
 from rocmdoctor.binaries.program import installed_program
 from rocmdoctor.builders.kernels.compile import build_kernels, compile_command
 from rocmdoctor.builders.llama.job import Job
-from rocmdoctor.builders.llama.prerequisites import uncovered_by_rocblas
+from rocmdoctor.builders.llama.prerequisites import check_drivers, uncovered_by_rocblas
 from rocmdoctor.builders.llama.source import SourceBuild
 from rocmdoctor.builders.llama.tree import Tree, read_tree
 from rocmdoctor.builders.llama.wheel import WheelBuild
 from rocmdoctor.builders.progress import Progress
 from rocmdoctor.builders.selection import Backend, Selection, Site, select
 from rocmdoctor.builders.smoke.runner import Smoke, smoke_test
-from rocmdoctor.builders.toolchain import Toolchain, find_toolchain
+from rocmdoctor.builders.toolchain import Toolchain, find_toolchain, without_stale_paths
 from rocmdoctor.errors import DoctorError, InputError, from_os_error
 from rocmdoctor.facts.machine import Machine
 from rocmdoctor.finding import Finding, has_error, worst_first
@@ -68,9 +68,12 @@ def build(request: Request, env: Mapping[str, str], progress: Progress) -> Repor
     if tree and selection.backend != "cpu":
         tree.switch(selection.backend)  # A tree without the back end matters more than a compiler.
     progress.note(selection.notes)
+    if selection.backend == "hip":
+        env, stale = without_stale_paths(env)
+        progress.note(stale)
     report, failures = Report(selection), []
     try:
-        _build(request, tree, report, machine, env, progress)
+        _build(request, tree, report, machine, others, env, progress)
     except InputError:
         raise
     except DoctorError as error:
@@ -109,6 +112,7 @@ def _build(
     tree: Tree | None,
     report: Report,
     machine: Machine,
+    others: Sequence[Site],
     env: Mapping[str, str],
     progress: Progress,
 ) -> None:
@@ -117,6 +121,7 @@ def _build(
     toolchain = find_toolchain(selection.backend, selection.targets, machine, env)
     report.toolchain = toolchain
     progress.note(toolchain.notes)
+    progress.note(check_drivers(toolchain, [site.machine for site in others]))
 
     llama: SourceBuild | WheelBuild | None = None
     if origin := str(tree.folder) if tree else request.pip:

@@ -22,7 +22,7 @@ _CHOICES = steps(
     "Add one of these to say what the build is for:",
     "--target gfx1100 (or sm_86, or a list) for GPUs that you name,",
     "--from SNAPSHOT for machines where 'rocmdoctor snapshot' was run,",
-    "--backend hip, cuda, vulkan or cpu.",
+    "--backend vulkan or cpu, which need no target.",
 )
 
 
@@ -95,7 +95,8 @@ def select(
     if len(usable) > 1:
         if not may_guess:
             both = " and ".join(str(Selection(*pair)) for pair in usable.items())
-            raise DoctorError(f"There are GPUs of both vendors: {both}.", fix=_CHOICES)
+            fix = f"Add --backend hip or --backend cuda.\n{_CHOICES.replace('Add', 'Or add', 1)}"
+            raise DoctorError(f"There are GPUs of both vendors: {both}.", fix=fix)
         if others or not all(gpu.integrated for gpu in here.machine.gpus_of("amd").values()):
             chosen, other = "hip", "cuda"
         else:

@@ -19,6 +19,7 @@ from rocmdoctor.versions import Version, parse_version
 
 ANSWER_SECONDS = 15
 
+_ROCM_FOLDERS = ("ROCM_PATH", "HIP_PATH", "HIP_CLANG_PATH", "HIP_DEVICE_LIB_PATH")
 _LAUNCHERS = ("ccache", "sccache", "distcc")
 
 
@@ -94,6 +95,21 @@ def version_of(tool: Path, banner: str, env: Mapping[str, str]) -> tuple[str, st
     return found[1], answer.stdout
 
 
+def without_stale_paths(env: Mapping[str, str]) -> tuple[dict[str, str], list[Finding]]:
+    """hipcc obeys these even where they name nothing, as after ROCm is moved or removed."""
+    stale = [name for name in _ROCM_FOLDERS if env.get(name) and not os.path.isdir(env[name])]
+    notes = [
+        Finding(
+            "option-ignored",
+            "warning",
+            f"{name} names {env[name]}, which is not a folder, so this build goes without it.",
+            fix=command(f"unset {name}"),
+        )
+        for name in stale
+    ]
+    return {name: value for name, value in env.items() if name not in stale}, notes
+
+
 def find_toolchain(
     backend: Backend, targets: Sequence[str], machine: Machine, env: Mapping[str, str]
 ) -> Toolchain:
@@ -160,7 +176,7 @@ def _examine(
 ) -> Toolchain:
     toolchain = Toolchain(backend, compiler, "", "")
     env = {**env, **toolchain.variables}
-    version, banner = version_of(compiler, _KINDS[backend].banner, env)
+    version, banner = _version_of_compiler(compiler, backend, env)
     stat = compiler.stat()
     identity = f"{compiler} {stat.st_size} {stat.st_mtime_ns} {banner}"
     toolchain = replace(toolchain, version=version, identity=identity)
@@ -182,6 +198,24 @@ def _examine(
         hip_version=parse_version(hip[1] if hip else None),
         llvm_bin=_folder(r"InstalledDir: (.*)", banner) or compiler.parent,
     )
+
+
+def _version_of_compiler(
+    compiler: Path, backend: Backend, env: Mapping[str, str]
+) -> tuple[str, str]:
+    kind = _KINDS[backend]
+    try:
+        return version_of(compiler, kind.banner, env)
+    except DoctorError as error:
+        said = error.finding.evidence
+        if not env.get(kind.variable) or not re.search(r"\b(gcc|g\+\+|c\+\+|cc)\b", "".join(said)):
+            raise
+        raise DoctorError(
+            f"{kind.variable} names {compiler}, which cannot stand in for {kind.name}.",
+            id="wrong-compiler",
+            evidence=said[:1],
+            fix=command(f"unset {kind.variable}"),
+        ) from error
 
 
 def _folder(pattern: str, text: str) -> Path | None:

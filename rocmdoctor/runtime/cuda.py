@@ -10,6 +10,7 @@ from rocmdoctor.runtime.outcomes import Device, Gap, Outcome, Prediction
 from rocmdoctor.versions import parse_version
 
 ORDER = "CUDA_DEVICE_ORDER"
+ONLY_PTX, NO_PTX = "CUDA_FORCE_PTX_JIT", "CUDA_DISABLE_PTX_JIT"
 
 # The first driver branch for a toolkit's cubins, and for each version of PTX.
 _DRIVER_FOR_TOOLKIT = {11: 450, 12: 525, 13: 580}
@@ -56,8 +57,11 @@ def driver_for_toolkit(program: Program) -> int:
         return 0  # NVIDIA's forward-compatibility package brings a newer libcuda.
     images = (i for file in program.code for bundle in file.bundles for i in bundle.images)
     linked = parse_version(program.cuda_version)
-    toolkit = linked[0] if linked else max(map(_toolkit_of, images), default=0)
-    return _DRIVER_FOR_TOOLKIT.get(min(toolkit, max(_DRIVER_FOR_TOOLKIT)), 0)
+    return driver_for_release(linked[0] if linked else max(map(_toolkit_of, images), default=0))
+
+
+def driver_for_release(major: int) -> int:
+    return _DRIVER_FOR_TOOLKIT.get(min(major, max(_DRIVER_FOR_TOOLKIT)), 0)
 
 
 def driver_branch(machine: Machine) -> int | None:
@@ -88,7 +92,7 @@ def _likely_speed(gpu: Gpu) -> tuple[int, int]:
 def _bundle_status(bundle: Bundle, target: str, driver: int | None, env: Mapping[str, str]) -> str:
     def is_allowed(image: Image) -> bool:
         is_ptx = image.target.startswith("compute")
-        return env.get("CUDA_DISABLE_PTX_JIT" if is_ptx else "CUDA_FORCE_PTX_JIT") != "1"
+        return env.get(NO_PTX if is_ptx else ONLY_PTX) != "1"
 
     usable = [
         image for image in bundle.images if runs_on(image.target, target) and is_allowed(image)

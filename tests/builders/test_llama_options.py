@@ -12,6 +12,7 @@ from rocmdoctor.builders.llama.job import job_count, last_count
 from rocmdoctor.builders.llama.mirror import mirror
 from rocmdoctor.builders.llama.prerequisites import check_libraries
 from rocmdoctor.builders.llama.tree import declared_options, read_tree, without_comments
+from rocmdoctor.builders.llama.wheel import pip_origin
 from rocmdoctor.builders.selection import Selection
 from rocmdoctor.builders.toolchain import Toolchain
 from rocmdoctor.errors import DoctorError, InputError
@@ -117,3 +118,9 @@ def test_the_copy_follows_the_tree_and_keeps_what_is_unchanged(tmp_path):
     assert (copy / "link/ggml.cpp").resolve() == copy / "ggml/ggml.cpp"
     assert (copy / "ggml/ggml.cpp").read_text() == "new"
     assert not (copy / "ggml/kernel.cu").exists()
+
+
+@pytest.mark.parametrize("prefix", ["", "llama-cpp-python @ "])
+def test_a_file_url_is_its_folder(tmp_path, prefix):
+    (folder := tmp_path / "a b").mkdir()
+    assert pip_origin(prefix + folder.as_uri()) == str(folder)

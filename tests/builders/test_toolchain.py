@@ -4,9 +4,10 @@ from pathlib import Path
 import pytest
 
 from rocmdoctor.builders import toolchain
-from rocmdoctor.builders.toolchain import find_toolchain, target_flags
+from rocmdoctor.builders.llama.prerequisites import check_drivers
+from rocmdoctor.builders.toolchain import Toolchain, find_toolchain, target_flags
 from rocmdoctor.errors import DoctorError
-from rocmdoctor.facts.machine import Machine, RocmInstall
+from rocmdoctor.facts.machine import Machine, NvidiaDriver, RocmInstall
 from tests.builders.toys import write_tool
 from tests.support import doctor
 
@@ -91,3 +92,23 @@ def test_an_incomplete_rocm(lab, hidden, said):
     result = lab.doctor("gfx1100", "build", "--json", before=f"mount -t tmpfs none {hidden}")
     assert (result.returncode, result.ids) == (1, ["toolchain-incomplete"])
     assert said in result.json["findings"][0]["message"]
+
+
+def test_a_stale_rocm_path_is_named_and_left_out(lab):
+    arguments = ("build", "--target", "gfx1100", "--no-smoke", "--json")
+    built = lab.doctor("", *arguments, env={"ROCM_PATH": "/opt/rocm"})
+    assert (built.returncode, built.ids) == (0, ["option-ignored"])
+
+
+def test_gcc_is_no_hip_compiler(lab):
+    refused = lab.doctor("", "build", "--target", "gfx1100", "--json", env={"HIPCXX": "g++"})
+    assert refused.ids == ["wrong-compiler"]
+
+
+def test_a_toolkit_too_new_for_the_other_machines_drivers():
+    cuda_13 = Toolchain("cuda", Path("nvcc"), "13.0", "")
+    old, new = (Machine(nvidia=NvidiaDriver(version)) for version in ("550.54", "580.65"))
+    assert check_drivers(cuda_13, [new]) == []
+    assert [finding.severity for finding in check_drivers(cuda_13, [old, new])] == ["warning"]
+    with pytest.raises(DoctorError, match="driver 580 or later"):
+        check_drivers(cuda_13, [old])

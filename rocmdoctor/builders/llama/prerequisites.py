@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rocmdoctor.builders.llama.tree import Tree
@@ -11,9 +12,10 @@ from rocmdoctor.builders.selection import Backend
 from rocmdoctor.builders.toolchain import Toolchain, version_of
 from rocmdoctor.checks.packages import install_hint
 from rocmdoctor.errors import DoctorError
-from rocmdoctor.facts.machine import Host
+from rocmdoctor.facts.machine import Host, Machine
 from rocmdoctor.facts.program import Program
 from rocmdoctor.finding import Finding, steps
+from rocmdoctor.runtime import cuda
 from rocmdoctor.targets import chips, processor
 from rocmdoctor.text import listing
 from rocmdoctor.versions import parse_version, version_text
@@ -134,6 +136,25 @@ def _needs_old_hipblas(tree: Tree) -> bool:
     return types == {b"hipblasDatatype_t"}
 
 
+def check_drivers(toolchain: Toolchain, machines: Sequence[Machine]) -> list[Finding]:
+    """For other machines, where no smoke test can run. It stops where none of them would work."""
+    if toolchain.backend != "cuda":
+        return []
+    needed = cuda.driver_for_release(parse_version(toolchain.version)[0])
+    branches = [branch for machine in machines if (branch := cuda.driver_branch(machine))]
+    if not (old := [branch for branch in branches if branch < needed]):
+        return []
+    refusal = DoctorError(
+        f"What {toolchain} builds needs NVIDIA driver {needed} or later, and {len(old)} of the "
+        f"{len(branches)} machines have {listing(map(str, old))}.",
+        id="driver-too-old",
+        fix="Name an older toolkit's nvcc in CUDACXX, or update those drivers.",
+    )
+    if len(old) == len(branches):
+        raise refusal
+    return [replace(refusal.finding, severity="warning")]
+
+
 def uncovered_by_rocblas(targets: Sequence[str], installed: Program | None) -> list[Finding]:
     """For a build that no smoke test has tried against rocBLAS."""
     tensile = installed.rocblas if installed else None
@@ -148,7 +169,7 @@ def uncovered_by_rocblas(targets: Sequence[str], installed: Program | None) -> l
             f"The rocBLAS installed here has no kernels for {listing(lacking)}. With it, this "
             "build will stop at its first long prompt.",
             (f"{tensile.path}: {' '.join(tensile.targets) or 'nothing'}",),
-            "Run it with a rocBLAS that has them, or let --target auto or --from choose.",
+            "Run it with a rocBLAS that has them, or build with --backend vulkan.",
         )
     ]
 

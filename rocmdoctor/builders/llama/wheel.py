@@ -7,6 +7,7 @@ import shlex
 import shutil
 import sys
 import tarfile
+import urllib.parse
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -39,6 +40,8 @@ def pip_origin(spec: str) -> str:
         raise InputError(f"'{spec}' is not something to build.", fix=f"Use --pip {_PACKAGE}.")
     if spec.endswith(".whl"):
         raise InputError(f"{spec} is built already.", fix="Name a release or its source.")
+    if local := re.fullmatch(r"(?:[\w.-]+ *@ *)?(file://.*)", spec):
+        spec = urllib.parse.unquote(urllib.parse.urlsplit(local[1]).path)
     # As for pip, a bare name is the package, even beside a folder of that name.
     is_path = "://" not in spec and ("/" in spec or spec.startswith(".") or Path(spec).is_file())
     return str(Path(spec).resolve(strict=True)) if is_path else spec

@@ -82,10 +82,7 @@ def _cause(failure: Failure, run: ChildRun, subject: Subject) -> Finding:
             "binary-missing-arch",
             f"This build is for {listing(subject.selection.targets)}, and has no code for "
             f"{subject.label}.",
-            steps(
-                "Add --no-smoke if it is for another machine. For this one:",
-                command("rocmdoctor build --target auto"),
-            ),
+            "Add --no-smoke if it is for another machine. For this one, use --target auto.",
         )
     if known := _known_cause(failure, run, subject):
         return replace(known, evidence=(*said[:1], *known.evidence))
