@@ -54,7 +54,7 @@ def _bundles(blob: Blob, path: str, env: Mapping[str, str]) -> Iterable[Bundle]:
     if header.machine == amdgpu.MACHINE:
         return [Bundle("bare", (amdgpu.image_of(header),))]
     if header.machine == fatbin.CUBIN_MACHINE:
-        return [Bundle("bare", (fatbin.cubin_image(header),))]
+        return [Bundle("bare", (fatbin.cubin_image(header, sections.get(".note.nv.tkinfo")),))]
     return _in_sections(sections, path, env)
 
 

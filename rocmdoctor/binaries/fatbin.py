@@ -1,5 +1,6 @@
 """NVIDIA fat binaries: containers end to end, each with cubins and PTX."""
 
+import re
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -38,8 +39,11 @@ class _Entry(NamedTuple):
         )
 
 
-def cubin_image(header: Header) -> Image:
-    return Image(f"sm_{(header.flags >> 8 if header.abi_version >= 8 else header.flags) & 0xFF}")
+def cubin_image(header: Header, tool_note: Blob | None) -> Image:
+    """The a or f of a target shows only in the note of the options that it was made with."""
+    number = (header.flags >> 8 if header.abi_version >= 8 else header.flags) & 0xFF
+    suffix = re.search(rb"-arch sm_%d([af])" % number, tool_note.head(4096) if tool_note else b"")
+    return Image(f"sm_{number}{suffix[1].decode() if suffix else ''}")
 
 
 def walk(section: Blob) -> Iterator[Bundle]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from rocmdoctor.checks.case import VULKAN_FIX, Case
 from rocmdoctor.checks.remedies import without_plan
 from rocmdoctor.finding import Finding, Severity, steps
+from rocmdoctor.runtime import cuda
 from rocmdoctor.runtime.hip_rules import SEGFAULT
 from rocmdoctor.runtime.outcomes import Device, Gap
 from rocmdoctor.runtime.overrides import soundness
@@ -75,6 +76,8 @@ def _mismatch(case: Case, devices: Sequence[Device]) -> Finding:
         message += " This ROCm was built without the means to compile its SPIR-V."
     if first.kind == "partial":
         message = f"{owner} has code for {targets} in only some of its bundles."
+    if case.plan and (switches := {cuda.ONLY_PTX, cuda.NO_PTX}.intersection(case.plan.unset)):
+        message = f"{listing(sorted(switches))} rules out the code that {owner} has for {targets}."
     if first.kind == "taken":
         message = (
             f"The {devices[0].target} GPUs differ in SRAM ECC, and HIP gives the code that "

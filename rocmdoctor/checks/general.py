@@ -141,6 +141,9 @@ def not_checked(case: Case) -> Iterator[Finding]:
             "its own, or:"
         )
         yield Finding("not-checked", "info", message, fix=install_hint(machine.host, "rocblas"))
+    if not program and any(gpu.target != UNKNOWN for gpu in machine.gpus_of("nvidia").values()):
+        message = "No CUDA code was checked. Name the program, library or package that holds it."
+        yield Finding("not-checked", "info", message)
     doubts = (*case.prediction.doubts, *(case.plan.prediction.doubts if case.plan else ()))
     if doubts:
         yield Finding(

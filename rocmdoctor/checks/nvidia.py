@@ -48,6 +48,8 @@ def driver_state(case: Case) -> Iterator[Finding]:
         holder = next((f"; {card.driver} holds the card" for card in cards if card.driver), "")
         signing = "Secure Boot is on, so its module must be signed." if host.secure_boot else ""
         fix = steps(signing, "Install it and reboot.", install_hint(host, "nvidia-driver"))
+        if any(card.driver == "vfio-pci" for card in cards):
+            fix = "It is kept for a virtual machine. Take it out of vfio-pci's ids, and reboot."
         message = f"NVIDIA's driver is not loaded{holder}."
         yield Finding("driver-not-loaded", severity if cards else "warning", message, evidence, fix)
     else:

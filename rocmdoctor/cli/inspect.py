@@ -57,6 +57,9 @@ def command(
         for file in found.values()
         if not file.target_counts
     ]
+    if not found and any(os.path.isdir(p) or p.endswith((".whl", ".zip", ".o")) for p in paths):
+        message = "Static archives, and objects for LTO or the new offload driver, are not read."
+        findings.append(Finding("not-checked", "info", message))
     if as_json:
         output.write_json({"files": list(map(file_json, found.values())), "findings": findings})
     else:

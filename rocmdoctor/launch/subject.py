@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from rocmdoctor.binaries import elf
 from rocmdoctor.binaries.blob import open_blob
+from rocmdoctor.binaries.code import read_code
 from rocmdoctor.binaries.program import installed_program, load_program
 from rocmdoctor.builders.package.layout import behind_launcher
 from rocmdoctor.errors import InputError, ProgramNotFoundError
@@ -58,9 +59,7 @@ def subject_of(
     is_script = start.startswith(b"#!") or (os.access(path, os.X_OK) and b"\0" not in start)
     if is_script:
         interpreter = _interpreter_of(start, env)
-    elif start.startswith(elf.MAGIC) and (
-        _PYTHON.fullmatch(name) or name.rstrip("0123456789.") in _WRAPPERS or "ld-linux" in name
-    ):
+    elif start.startswith(elf.MAGIC) and _is_wrappers(name) and not read_code(path):
         interpreter = path
     else:
         program = load_program(path, env)
@@ -71,6 +70,11 @@ def subject_of(
         return replace(package, started_by=path)
     installed = installed_program(env, machine.installs)
     return installed and replace(installed, guessed_for=path, started_by=path)
+
+
+def _is_wrappers(name: str) -> bool:
+    is_listed = name.rstrip("0123456789.") in _WRAPPERS
+    return is_listed or "ld-linux" in name or bool(_PYTHON.fullmatch(name))
 
 
 def _names_llama_program(arguments: Sequence[str], env: Mapping[str, str]) -> bool:

@@ -16,8 +16,9 @@ SOURCE = "nvidia-smi"
 FIELDS = ("name", "uuid", "pci.bus_id", "memory.total", "memory.used", "driver_version")
 FIELDS_WITH_SM = (*FIELDS, "compute_cap")
 _ROW = re.compile(
-    r"(?P<name>[^\n]{1,200}?), *(?P<uuid>GPU-[\w-]+), *(?P<pci>[^,]*), *(?P<total>[^,]*), *"
-    r"(?P<used>[^,]*), *(?P<driver>[0-9.]{1,20})(?:, *(?P<sm>[^,]*))?"
+    # A Jetson's UUID has no prefix.
+    r"(?P<name>[^\n]{1,200}?), *(?:(?P<uuid>GPU-[\w-]+)|[0-9a-f-]{36}|\[N/A\]), *(?P<pci>[^,]*), *"
+    r"(?P<total>[^,]*), *(?P<used>[^,]*), *(?P<driver>[0-9.]{1,20})(?:, *(?P<sm>[^,]*))?"
 )
 
 

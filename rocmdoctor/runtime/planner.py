@@ -47,6 +47,7 @@ def _environments(
         env = {name: value for name, value in env.items() if name not in harmful}
     yield env
     if vendors == ["nvidia"]:
+        yield {k: v for k, v in env.items() if k not in (cuda.ONLY_PTX, cuda.NO_PTX)}
         yield from _without_failing_nvidia_gpus(machine, program)
 
 

@@ -96,8 +96,9 @@ def test_a_static_runtimes_toolkit_shows_in_its_cubins(cuda, nvcc):
     assert (driver_for_toolkit(program) == 580) == (int(release) >= 13)
 
 
-def test_bare_cubin(cuda):
-    assert read_code(cuda("k.cubin", "-cubin", "-arch=sm_89")).targets == ("sm_89",)
+@pytest.mark.parametrize("target", ["sm_89", "sm_90a", "sm_100f"])
+def test_bare_cubin(cuda, target):
+    assert read_code(cuda("k.cubin", "-cubin", f"-arch={target}")).targets == (target,)
 
 
 def test_llama_cpp_and_rocblas_in_the_lab(lab):

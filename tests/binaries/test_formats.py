@@ -137,3 +137,9 @@ def test_a_wheel_bomb_is_refused_unread(tmp_path):
         wheel.writestr("lib.so", b"\x7fELF" + bytes(70 << 20))
     with pytest.raises(InputError, match="claims to unpack"):
         scan([tmp_path / "a.whl"])
+
+
+def test_an_empty_answer_for_a_folder_says_what_is_not_read(file_of):
+    assert doctor("inspect", file_of(b"!<arch>\n", "lib/x.a").parent, "--json").ids == [
+        "not-checked"
+    ]

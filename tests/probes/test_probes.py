@@ -193,3 +193,9 @@ def test_on_wsl_rocminfo_answers(lab, tmp_path):
     ).json
     assert [gpu["target"] for gpu in report["gpus"]] == ["gfx1031", "gfx1036"]
     assert report["plan"]["set"] == {"HSA_OVERRIDE_GFX_VERSION": "10.3.0"}
+
+
+def test_a_jetsons_uuid_has_no_prefix():
+    row = "Orin (nvgpu), 0a1b2c3d-0000-1111-2222-333344445555, [N/A], [N/A], [N/A], 540.4.0, 8.7"
+    (gpu,), driver = parse_nvidia_smi(row)
+    assert (gpu.target, gpu.pci, driver) == ("sm_87", None, "540.4.0")

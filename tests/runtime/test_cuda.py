@@ -60,3 +60,17 @@ def test_a_card_without_code_is_hidden_in_a_fixed_order():
 def test_the_programs_code_decides_the_vendor():
     found = assess(machine("gfx1031 sm_86"), llama())
     assert [device.gpu for device in found.plan.prediction.devices] == [0]
+
+
+@pytest.mark.parametrize(
+    ("name", "code"), [("CUDA_FORCE_PTX_JIT", "sm_86"), ("CUDA_DISABLE_PTX_JIT", "compute_80")]
+)
+def test_a_variable_that_rules_the_code_out_is_unset(name, code):
+    found = verdict("sm_86", code, **{name: "1"})
+    assert (found.prediction.outcome, found.plan.unset) == ("fails", (name,))
+    assert found.findings[0].message.startswith(name)
+
+
+def test_without_a_program_it_says_that_no_code_was_checked():
+    (finding,) = assess(replace(machine("sm_86"), nvidia=NvidiaDriver("580.65")), None).findings
+    assert (finding.id, finding.severity) == ("not-checked", "info")
