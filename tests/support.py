@@ -17,7 +17,17 @@ SHARED = REPO.parent / "shared"
 # Under /tmp, which keeps its path inside the lab.
 DOWNLOADS = Path(os.environ.get("ROCMDOCTOR_TEST_CACHE", "/tmp/rocmdoctor-tests"))
 
-_STEERING = ("HSA_", "HIP_", "ROCR_", "ROCM_", "CUDA_VISIBLE", "ROCBLAS_", "LLAMA_ARG_", "GGML_")
+_STEERING = (
+    "SHELL",
+    "HSA_",
+    "HIP_",
+    "ROCR_",
+    "ROCM_",
+    "CUDA_VISIBLE",
+    "ROCBLAS_",
+    "LLAMA_ARG_",
+    "GGML_",
+)
 
 
 SCHEMAS = {path.stem: path for path in (REPO / "rocmdoctor/schemas").glob("*.json")}

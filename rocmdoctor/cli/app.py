@@ -19,6 +19,7 @@ COMMANDS = (
     *("check", "run", "env", "inspect", "explain", "snapshot"),
     *("build", "builds", "package", "verify", "bench"),
 )
+_INTERRUPTED = 128 + signal.SIGINT
 _EXAMPLES = (
     "rocmdoctor check llama-server",
     "rocmdoctor run -- llama-server -m model.gguf",
@@ -85,22 +86,27 @@ def invoke(arguments: Sequence[str]) -> int:
     # Loading only the command that was asked for keeps start-up short.
     asked = [name for name in COMMANDS if name in arguments[:1]]
     own_arguments = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    as_json = "--json" in own_arguments and asked != ["run"]
     try:
         app = typer.main.get_command(build_app(asked or COMMANDS))
         # It would edit a shell profile; --show-completion prints the same script.
         app.params = [param for param in app.params if param.name != "install_completion"]
         status = app.main(list(arguments) or ["--help"], "rocmdoctor", standalone_mode=False)
     except (KeyboardInterrupt, typer.Abort):
-        return 128 + signal.SIGINT
+        status = _INTERRUPTED
+    except SystemExit as ending:
+        status = ending.code
     except Exception as error:
         if os.environ.get("ROCMDOCTOR_DEBUG"):
             raise
         failure = _as_doctor_error(error, " ".join(["rocmdoctor", *asked, "--help"]))
-        if "--json" in own_arguments and asked != ["run"]:
+        if as_json:
             output.write_json({"findings": [failure.finding]})
         else:
             output.show_findings([failure.finding], stderr=True)
         return failure.status
+    if as_json and status in (_INTERRUPTED, 128 + signal.SIGTERM):
+        output.write_json({"findings": [DoctorError("It was interrupted.").finding]})
     return status if isinstance(status, int) else 0
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shutil
 import sys
 import textwrap
@@ -103,9 +104,17 @@ def show_findings(findings: Iterable[Finding], *, stderr: bool = False) -> None:
         for number, step in enumerate(finding.fix.splitlines()):
             label = (" " * 7 if number else "  fix  ", "green")
             if step.startswith(COMMAND):
-                line(label, (step.removeprefix(COMMAND), "bold"), stderr=stderr)
+                line(label, (_for_shell(step.removeprefix(COMMAND)), "bold"), stderr=stderr)
             else:
                 paragraph(step, label, stderr=stderr)
+
+
+def _for_shell(text: str) -> str:
+    """fish takes export, but has no unset."""
+    if os.path.basename(os.environ.get("SHELL", "")) != "fish":
+        return text
+    text = re.sub(r'^eval "\$\((rocmdoctor env)(.*)\)"$', r"\1 --format fish\2 | source", text)
+    return re.sub(r"^unset ", "set -e ", text)
 
 
 def write_json(fields: Mapping[str, Any]) -> None:

@@ -112,6 +112,10 @@ def conclusion(verdict: Verdict, findings: Sequence[Finding]) -> str:
     return f"{program.name} will load on {where}."
 
 
+def _fits(rows: list[list[str]]) -> bool:
+    return sum(max(map(len, column)) + 3 for column in zip(*rows, strict=True)) <= output.width()
+
+
 def show_machine(verdict: Verdict) -> None:
     software = software_lines(verdict)
     output.table([[(row[0], "bold"), *row[1:]] for row in gpu_rows(verdict.machine)], gap=2)
@@ -119,6 +123,7 @@ def show_machine(verdict: Verdict) -> None:
         output.line((f"{label:<6} ", "bold"), text)
     if rows := coverage_rows(verdict):
         output.line()
+        rows = rows if _fits(rows) else [list(column) for column in zip(*rows, strict=True)]
         output.table([[(cell, _CELL_STYLES.get(cell, "")) for cell in row] for row in rows])
     if verdict.machine.gpus or software:
         output.line()

@@ -1,5 +1,6 @@
 """Whatever happens to a build, the last good one survives and the next one works."""
 
+import json
 import os
 import signal
 import subprocess
@@ -96,6 +97,8 @@ def test_a_full_disk(lab, warm_kernels, tmp_path, variable, size):
     mount = f"mount -t tmpfs -o size={size} none {small}"
     result = lab.doctor("", *arguments, "--no-smoke", "--json", env={variable: small}, before=mount)
     assert (result.returncode, result.ids) == (1, ["disk-full"])
+    finding = result.json["findings"][0]
+    assert variable == "TMPDIR" or str(small) in finding["message"] + finding["fix"]
 
 
 def test_a_read_only_home(lab, tmp_path):
@@ -108,3 +111,19 @@ def test_a_read_only_home(lab, tmp_path):
     assert lab.doctor("", *arguments, "--no-smoke", env=env).returncode == 0
     assert lab.doctor("", *arguments, env=env, before=read_only).json["smoke"]["status"] == "passed"
     assert os.listdir(tmp_path) == [".cache"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_build_still_prints_json(tmp_path, number):
+    write_tool(tmp_path, "c++", f"touch {tmp_path}/asked; exec sleep 60")
+    arguments = ("build", "--target", "cpu", "--json")
+    run = start_doctor(
+        *arguments,
+        env={"CXX": str(tmp_path / "c++")},
+        stdout=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
+    )
+    wait_until((tmp_path / "asked").exists)
+    run.send_signal(number)
+    assert json.loads(run.communicate(timeout=60)[0])["findings"][0]["id"] == "step-failed"
+    assert run.returncode == 128 + number

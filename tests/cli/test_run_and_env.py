@@ -151,3 +151,14 @@ def test_a_value_cannot_add_a_line_to_a_unit():
 def test_a_small_apu_and_a_model_that_does_not_fit_are_one_finding(lab, model):
     result = lab.doctor("gfx1035:vram=256", "check", "main", "--model", model, "--json")
     assert result.ids.count("out-of-memory") == 1
+
+
+def test_the_fix_is_spelt_for_fish(lab):
+    env = {"SHELL": "/usr/bin/fish", "HSA_OVERRIDE_GFX_VERSION": "10.3.0"}
+    assert "rocmdoctor env --format fish | source" in lab.doctor("gfx1100", "check", env=env).text
+
+
+def test_many_targets_still_fit_80_columns(lab):
+    gpus = "gfx1036 gfx1100 gfx1031 gfx906 gfx1201 gfx90a gfx1102 gfx803"
+    shown = lab.doctor(gpus, "check", "llama-completion", env={"COLUMNS": 80}).stdout
+    assert max(map(len, shown.splitlines())) <= 80
