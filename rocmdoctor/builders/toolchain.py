@@ -208,7 +208,7 @@ def _version_of_compiler(
         return version_of(compiler, kind.banner, env)
     except DoctorError as error:
         said = error.finding.evidence
-        if not env.get(kind.variable) or not re.search(r"\b(gcc|g\+\+|c\+\+|cc)\b", "".join(said)):
+        if not env.get(kind.variable) or "Free Software Foundation" not in "".join(said):
             raise
         raise DoctorError(
             f"{kind.variable} names {compiler}, which cannot stand in for {kind.name}.",

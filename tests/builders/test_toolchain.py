@@ -100,8 +100,9 @@ def test_a_stale_rocm_path_is_named_and_left_out(lab):
     assert (built.returncode, built.ids) == (0, ["option-ignored"])
 
 
-def test_gcc_is_no_hip_compiler(lab):
-    refused = lab.doctor("", "build", "--target", "gfx1100", "--json", env={"HIPCXX": "g++"})
+@pytest.mark.parametrize("name", ["g++", "gcc", "c++"])
+def test_gcc_is_no_hip_compiler(lab, name):
+    refused = lab.doctor("", "build", "--target", "gfx1100", "--json", env={"HIPCXX": name})
     assert refused.ids == ["wrong-compiler"]
 
 
