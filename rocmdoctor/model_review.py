@@ -124,8 +124,7 @@ def _gpus_in_use(verdict: "Verdict", options: FitOptions) -> list[int]:
     prediction = verdict.plan.prediction if verdict.plan else verdict.prediction
     listed = [device.gpu for device in prediction.devices]
     used = [device.gpu for device in prediction.devices if device.used]
-    named_program = verdict.program and verdict.program.kind != "installed"
-    if not used and not (named_program and prediction.outcome == "cpu"):
+    if not used and not (verdict.has_named_program and prediction.outcome == "cpu"):
         # Nothing runs on a GPU yet; it is still the GPUs that the user asks about.
         listed = list(range(len(verdict.machine.gpus)))
         used = [index for index in listed if not verdict.machine.gpus[index].integrated] or listed

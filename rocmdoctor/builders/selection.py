@@ -18,12 +18,12 @@ Backend = Literal["hip", "cuda", "vulkan", "cpu"]
 VENDORS: dict[Backend, Vendor] = {"hip": "amd", "cuda": "nvidia"}
 BACKEND_NAMES: dict[Backend, str] = {"hip": "HIP", "cuda": "CUDA", "vulkan": "Vulkan", "cpu": "CPU"}
 
-_CHOICES = steps(
-    "Add one of these to say what the build is for:",
+_WAYS = steps(
     "--target gfx1100 (or sm_86, or a list) for GPUs that you name,",
     "--from SNAPSHOT for machines where 'rocmdoctor snapshot' was run,",
     "--backend vulkan or cpu, which need no target.",
 )
+_CHOICES = steps("Add one of these to say what the build is for:", _WAYS)
 
 
 def is_reachable(machine: Machine, vendor: Vendor) -> bool:
@@ -95,7 +95,11 @@ def select(
     if len(usable) > 1:
         if not may_guess:
             both = " and ".join(str(Selection(*pair)) for pair in usable.items())
-            fix = f"Add --backend hip or --backend cuda.\n{_CHOICES.replace('Add', 'Or add', 1)}"
+            fix = steps(
+                "Add --backend hip or --backend cuda.",
+                "Or add one of these to say what the build is for:",
+                _WAYS,
+            )
             raise DoctorError(f"There are GPUs of both vendors: {both}.", fix=fix)
         if others or not all(gpu.integrated for gpu in here.machine.gpus_of("amd").values()):
             chosen, other = "hip", "cuda"

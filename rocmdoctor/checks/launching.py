@@ -18,7 +18,6 @@ from rocmdoctor.runtime.overrides import soundness
 from rocmdoctor.runtime.predict import meant_vendors, predict
 
 UNCHANGED = Plan("unknown")
-_FILTERS = (filters.ROCR, filters.HIP, filters.CUDA)
 _ONLY_PRINTS = (
     *("-h", "--help", "--usage", "--version", "--list-devices"),
     *("--completion-bash", "--license", "-cl", "--cache-list"),
@@ -80,8 +79,8 @@ def _errors(verdict: Verdict) -> list[Finding]:
 def _keeping_numbers(verdict: Verdict, plan: Plan) -> Plan:
     """The plan without its filters: --device is read by the numbers that the user's own leave."""
     machine = verdict.machine
-    own = {name: machine.env[name] for name in _FILTERS if name in machine.env}
-    env = {k: v for k, v in plan.apply(machine.env).items() if k not in _FILTERS} | own
+    own = filters.among(machine.env)
+    env = {k: v for k, v in plan.apply(machine.env).items() if k not in filters.NAMES} | own
     prediction = predict(machine, verdict.program, env)
     return Plan.between(machine.env, env, prediction) if prediction.devices else plan
 

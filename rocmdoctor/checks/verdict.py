@@ -52,6 +52,11 @@ class Verdict:
     plan: Plan | None
     findings: list[Finding]
 
+    @property
+    def has_named_program(self) -> bool:
+        """Not only the installed rocBLAS."""
+        return bool(self.program and self.program.kind != "installed")
+
 
 def assess(machine: Machine, program: Program | None, *, allow_risky: bool = False) -> Verdict:
     is_nvidias = {gpu.vendor for gpu in machine.gpus if not gpu.integrated} == {"nvidia"}

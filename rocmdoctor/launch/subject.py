@@ -59,7 +59,7 @@ def subject_of(
     is_script = start.startswith(b"#!") or (os.access(path, os.X_OK) and b"\0" not in start)
     if is_script:
         interpreter = _interpreter_of(start, env)
-    elif start.startswith(elf.MAGIC) and _is_wrappers(name) and not read_code(path):
+    elif start.startswith(elf.MAGIC) and _is_wrapper_name(name) and not read_code(path):
         interpreter = path
     else:
         program = load_program(path, env)
@@ -72,7 +72,7 @@ def subject_of(
     return installed and replace(installed, guessed_for=path, started_by=path)
 
 
-def _is_wrappers(name: str) -> bool:
+def _is_wrapper_name(name: str) -> bool:
     is_listed = name.rstrip("0123456789.") in _WRAPPERS
     return is_listed or "ld-linux" in name or bool(_PYTHON.fullmatch(name))
 

@@ -6,9 +6,14 @@ from collections.abc import Mapping, Sequence
 from rocmdoctor.runtime.hip_rules import HipRules
 
 ROCR, HIP, CUDA = "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"
+NAMES = (ROCR, HIP, CUDA)
 HIDE_ALL = "-1"
 
 Uuids = Sequence[str | None]
+
+
+def among(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: env[name] for name in NAMES if name in env}
 
 
 def _c_integer(text: str) -> int | None:

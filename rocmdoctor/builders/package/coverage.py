@@ -68,8 +68,7 @@ def as_hardware(machine: Machine) -> Machine:
 def served_gpus(machine: Machine, program: Program, allow_risky: bool) -> dict[int, str]:
     """The target that each GPU will claim. An iGPU counts where a filter asks for it."""
     bare = as_hardware(machine)
-    names = (filters.ROCR, filters.HIP, filters.CUDA)
-    filtered = replace(bare, env={name: machine.env[name] for name in names if name in machine.env})
+    filtered = replace(bare, env=filters.among(machine.env))
     plans = (plan(each, program, allow_risky=allow_risky) for each in (filtered, bare))
     return {device.gpu: device.target for found in plans for device in _working(found)}
 

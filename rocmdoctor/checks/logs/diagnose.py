@@ -55,12 +55,12 @@ def diagnose(
     what the log alone cannot.
     """
     signs = scan(lines)
-    outcome = verdict.prediction.outcome if verdict else None
+    outcome = verdict.prediction.outcome if verdict and verdict.has_named_program else None
     given = {
         "failed": failed,
         "machine": verdict,
-        "machine-has-gpu-code": outcome == "gpu" and verdict and not _is_guess(verdict),
-        "machine-uses-cpu": outcome == "cpu" and verdict and not _is_guess(verdict),
+        "machine-has-gpu-code": outcome == "gpu",
+        "machine-uses-cpu": outcome == "cpu",
         "cpu-run": on_cpu,
     }
     signs |= {name: [Hit(-1, "")] for name, is_so in given.items() if is_so}
@@ -75,10 +75,6 @@ def diagnose(
     if not findings or (failed and not has_error(findings)):
         findings.append(_not_recognised(signs, failed))
     return findings
-
-
-def _is_guess(verdict: "Verdict") -> bool:
-    return not verdict.program or verdict.program.kind == "installed"
 
 
 def _settle(row: Signature, signs: Signs) -> list[Hit]:
