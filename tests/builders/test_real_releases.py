@@ -42,15 +42,16 @@ def test_configure_with_hip(lab, release):
     assert contents(tree) == before
 
 
-def test_a_cpu_build_writes_text(cmake, model):
+def test_a_cpu_build_writes_text(cmake, model, tmp_path):
     built = doctor("build", "--source", unpacked("==0.2.90"), "--backend", "cpu", timeout=HOURS)
     assert built.returncode == 0, built.stdout
     prompt = ("-p", "The capital of France is", "-n", 4, "--temp", 0)
-    assert "Paris" in doctor("run", "--", "main", "-m", model, *prompt).stdout
+    # This release writes main.log where it is started.
+    assert "Paris" in doctor("run", "--", "main", "-m", model, *prompt, cwd=tmp_path).stdout
 
 
 def test_the_newest_wheel_launches_kernels(lab, model, tmp_path):
-    """About 40 minutes of CPU time."""
+    """Up to an hour of CPU time."""
     built = lab.doctor("gfx1031", "build", "--pip", "llama-cpp-python", "--json", timeout=3 * HOURS)
     wheel = built.json["artifact"]
     files = doctor("inspect", wheel, "--json").json["files"]
