@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +14,6 @@ from rocmdoctor.errors import InputError
 from rocmdoctor.facts.machine import Machine
 from rocmdoctor.facts.program import Program
 from rocmdoctor.finding import command
-from rocmdoctor.scrubbing import Scrubber
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -32,9 +31,11 @@ class Snapshot:
 
 
 def snapshot_text(snapshot: Snapshot, env: Mapping[str, str]) -> str:
+    from rocmdoctor.scrubbing.scrubber import Scrubber, strings_in
+
     facts = dataclasses.asdict(snapshot)
     del facts["label"]
-    scrubbed = Scrubber.for_this_user(env).scrub(facts)
+    scrubbed = Scrubber.for_report(strings_in(facts), env).facts(facts)
     return json.dumps({"schema": SCHEMA, "rocmdoctor": __version__, **scrubbed}, indent=1)
 
 
@@ -78,24 +79,20 @@ def parse_snapshot(data: bytes, label: str) -> Snapshot:
         raise refusal(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
 
 
-def read_snapshots(
-    paths: Iterable[Path], on_error: Callable[[InputError], None] | None = None
-) -> list[Snapshot]:
-    """Files, and the *.json files in or below folders. `on_error` lets it go on past a bad one."""
-    files: list[Path] = []
-    for path in paths:
-        inside = sorted(filter(Path.is_file, path.rglob("*.json"))) if path.is_dir() else [path]
-        if not inside:
-            raise InputError(f"{path} holds no .json snapshot.")
-        files += inside
-    snapshots = []
-    for file in dict.fromkeys(files):
-        try:
-            with open(file, "rb") as stream:
-                size = os.fstat(stream.fileno()).st_size or MAX_BYTES
-                snapshots.append(parse_snapshot(stream.read(min(size, MAX_BYTES) + 1), str(file)))
-        except InputError as error:
-            if not on_error:
-                raise
-            on_error(error)
-    return snapshots
+def read_snapshot(path: Path) -> Snapshot:
+    return parse_snapshot(_read_bounded(path), str(path))
+
+
+def is_snapshot(path: Path) -> bool:
+    """Whether the file holds one snapshot, of any version, and nothing else."""
+    try:
+        stored = json.loads(_read_bounded(path))
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(stored, dict) and stored.keys() >= {"schema", "rocmdoctor", "machine"}
+
+
+def _read_bounded(path: Path) -> bytes:
+    with open(path, "rb") as stream:
+        size = os.fstat(stream.fileno()).st_size or MAX_BYTES
+        return stream.read(min(size, MAX_BYTES) + 1)

@@ -59,7 +59,7 @@ class Result(subprocess.CompletedProcess):
         return " ".join((self.stdout + self.stderr).split())
 
 
-def execute(argv, *, env=None, input="", timeout=300, cwd=REPO):
+def execute(argv, *, env=None, input="", timeout=300, cwd=REPO, may_trace=False):
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(_STEERING)}
     inherited["ROCM_LAB"] = str(LAB_TREE)
     done = subprocess.run(
@@ -72,13 +72,27 @@ def execute(argv, *, env=None, input="", timeout=300, cwd=REPO):
         timeout=timeout,
         cwd=cwd,
     )
-    assert "Traceback (most recent call last)" not in done.stderr, done.stderr
+    assert may_trace or "Traceback (most recent call last)" not in done.stderr, done.stderr
     return Result(done.args, done.returncode, done.stdout, done.stderr)
 
 
 def doctor(*arguments, **options):
     """Run rocmdoctor on this machine."""
     return execute([sys.executable, "-m", "rocmdoctor", *arguments], **options)
+
+
+def doctor_without_rights(*arguments, **options):
+    """As an ordinary user, whom the permissions of files stop."""
+    dropped = "-dac_override,-dac_read_search,-fowner"
+    prefix = ["setpriv", f"--bounding-set={dropped}", f"--inh-caps={dropped}"]
+    argv = [sys.executable, "-m", "rocmdoctor", *arguments]
+    return execute([*prefix, *argv] if os.geteuid() == 0 else argv, **options)
+
+
+def doctor_in_shell(script, *arguments, **options):
+    """The script runs rocmdoctor, with these arguments, as "$@"."""
+    argv = [sys.executable, "-m", "rocmdoctor", *arguments]
+    return execute(["sh", "-c", script, "sh", *argv], **options)
 
 
 def wait_until(condition, seconds=120):

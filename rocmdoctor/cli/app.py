@@ -1,5 +1,6 @@
 """The entry point, and the one place where an error becomes output and an exit status."""
 
+import contextlib
 import importlib
 import os
 import signal
@@ -12,7 +13,7 @@ import typer
 from rocmdoctor import __version__
 from rocmdoctor.cli import output
 from rocmdoctor.errors import DoctorError, InputError, from_os_error
-from rocmdoctor.finding import command
+from rocmdoctor.finding import Finding, command
 
 # Each is cli/NAME.py, with a function `command` and the examples in `EXAMPLES`.
 COMMANDS = (
@@ -40,6 +41,10 @@ def _root(
     ] = False,
 ) -> None:
     """Says whether llama.cpp will run on your GPU, why not, and fixes it."""
+    if folder := os.environ.get("ROCMDOCTOR_DATA"):
+        from rocmdoctor.data.user_files import check_user_files
+
+        check_user_files(folder)
 
 
 def _epilog(examples: Sequence[str]) -> str:
@@ -81,6 +86,33 @@ def _as_doctor_error(error: Exception, help_command: str) -> DoctorError:
     )
 
 
+def _scrubbed(finding: Finding) -> Finding:
+    from rocmdoctor.scrubbing.scrubber import Scrubber
+
+    texts = (finding.message, *finding.evidence, finding.fix)
+    return Scrubber.for_report(texts, os.environ).finding(finding)
+
+
+def _show_traceback(error: Exception) -> None:
+    """Users are asked to put it into a bug report, so it is scrubbed."""
+    import traceback
+
+    from rocmdoctor.scrubbing.scrubber import Scrubber
+
+    lines = "".join(traceback.format_exception(error)).splitlines()
+    scrubber = Scrubber.for_report(lines, os.environ)
+    for line in lines:
+        output.line(scrubber.text(line), stderr=True)
+
+
+def _show_failure(finding: Finding, as_json: bool) -> None:
+    if as_json:
+        with contextlib.suppress(OSError):  # Standard error may still work.
+            output.write_json({"findings": [finding]})
+            return
+    output.show_findings([finding], stderr=True)
+
+
 def invoke(arguments: Sequence[str]) -> int:
     """Run one command line and return its exit status."""
     # Loading only the command that was asked for keeps start-up short.
@@ -97,16 +129,15 @@ def invoke(arguments: Sequence[str]) -> int:
     except SystemExit as ending:
         status = ending.code
     except Exception as error:
-        if os.environ.get("ROCMDOCTOR_DEBUG"):
-            raise
         failure = _as_doctor_error(error, " ".join(["rocmdoctor", *asked, "--help"]))
-        if as_json:
-            output.write_json({"findings": [failure.finding]})
-        else:
-            output.show_findings([failure.finding], stderr=True)
+        finding = _scrubbed(failure.finding) if "--markdown" in own_arguments else failure.finding
+        if os.environ.get("ROCMDOCTOR_DEBUG"):
+            _show_traceback(error)
+        has_output = getattr(error, "filename", None) != output.STANDARD_OUTPUT
+        _show_failure(finding, as_json and has_output)
         return failure.status
     if as_json and status in (_INTERRUPTED, 128 + signal.SIGTERM):
-        output.write_json({"findings": [DoctorError("It was interrupted.").finding]})
+        _show_failure(DoctorError("It was interrupted.").finding, as_json)
     return status if isinstance(status, int) else 0
 
 
@@ -116,4 +147,6 @@ def _terminate(number: int, _frame: object) -> NoReturn:
 
 def main() -> NoReturn:
     signal.signal(signal.SIGTERM, _terminate)
-    sys.exit(invoke(sys.argv[1:]))
+    status = invoke(sys.argv[1:])
+    output.drop_unwritten()
+    sys.exit(status)

@@ -99,7 +99,7 @@ def command(
     if as_json:
         output.write_json(vars(report))
     elif markdown:
-        output.write(bench_view.as_markdown(report))
+        bench_view.show_markdown(report)
     else:
         bench_view.show(report)
     output.finish(report.findings)

@@ -1,7 +1,7 @@
 """Shows what bench found, as a table with bars or as Markdown."""
 
 from rocmdoctor.cli import output
-from rocmdoctor.cli.markdown import code_block, escaped, findings_markdown, table_markdown
+from rocmdoctor.cli.markdown import Block, Code, Paragraph, Table, finding_blocks, write_report
 from rocmdoctor.measure.bench import Report, Row, Speed
 from rocmdoctor.text import shell_line
 
@@ -50,7 +50,7 @@ def _show_speeds(title: str, speeds: list[Speed | None]) -> None:
     output.table(rows, gap=2)
 
 
-def as_markdown(report: Report) -> str:
+def show_markdown(report: Report) -> None:
     prompt, answer = report.prompt_tokens, report.generated_tokens
     rows = [["", "Build", f"Prompt of {prompt}", f"Generation of {answer}", "Share of the ceiling"]]
     for row in report.results:
@@ -64,10 +64,10 @@ def as_markdown(report: Report) -> str:
         if row.ceiling_share:
             share = f"{row.ceiling_share:.0%} of {row.ceiling_tokens_per_second:.1f}"
         rows.append([str(row.number), _described(row), *speeds, share])
-    blocks = [escaped(f"Tokens a second with {report.model}"), table_markdown(rows)]
+    blocks: list[Block] = [Paragraph(f"Tokens a second with {report.model}"), Table(rows)]
     if conclusion := _conclusion(report):
-        blocks += [" ".join(conclusion), code_block([report.command or ""], "sh")]
-    return "\n\n".join([*blocks, findings_markdown(report.findings)]).rstrip()
+        blocks += [Paragraph(" ".join(conclusion)), Code([report.command or ""], "sh")]
+    write_report([*blocks, *finding_blocks(report.findings)])
 
 
 def _described(row: Row) -> str:

@@ -11,7 +11,7 @@ import typer
 from rocmdoctor.cli import output
 from rocmdoctor.cli.options import AllowRisky, Json, Markdown, ProgramName, Snapshots, require_linux
 from rocmdoctor.errors import InputError
-from rocmdoctor.finding import Finding
+from rocmdoctor.finding import has_error
 
 if TYPE_CHECKING:
     from rocmdoctor.checks.verdict import Verdict
@@ -95,9 +95,9 @@ def command(
     if snapshots and (len(snapshots) > 1 or snapshots[0].is_dir()):
         _check_fleet(snapshots, program, allow_risky, review, as_json, markdown)
     if snapshots:
-        from rocmdoctor.snapshot import read_snapshots
+        from rocmdoctor.snapshot import read_snapshot
 
-        (stored,) = read_snapshots(snapshots)
+        stored = read_snapshot(snapshots[0])
         machine = stored.machine
         subject = _local(program, machine) if program else stored.program or stored.installed
     else:
@@ -110,7 +110,7 @@ def command(
     reviewed = review(verdict)
     verdict = _with_model(verdict, reviewed)
     if markdown:
-        _show_markdown(verdict, is_local=not snapshots)
+        _show_markdown(verdict)
     else:
         _show(verdict, reviewed, allow_risky, why or verbose, verbose, as_json)
     output.finish(verdict.findings)
@@ -127,13 +127,11 @@ def _with_model(verdict: "Verdict", review: "ModelReview | None") -> "Verdict":
     return replace(verdict, findings=review.joined_to(verdict.findings)) if review else verdict
 
 
-def _show_markdown(verdict: "Verdict", is_local: bool) -> None:
-    from rocmdoctor.cli.verdict_view import verdict_markdown
-    from rocmdoctor.scrubbing import Scrubber
+def _show_markdown(verdict: "Verdict") -> None:
+    from rocmdoctor.cli.markdown import write_report
+    from rocmdoctor.cli.verdict_view import verdict_blocks
 
-    # A bug report is public.
-    scrub = Scrubber.for_this_user(os.environ).scrub if is_local else str
-    output.write(scrub(verdict_markdown(verdict, verdict.findings)))
+    write_report(verdict_blocks(verdict))
 
 
 def _show(
@@ -184,13 +182,10 @@ def _check_fleet(
     from rocmdoctor.checks.fleet import Assessor
     from rocmdoctor.cli.fleet_view import report_fleet
     from rocmdoctor.runtime.build_targets import targets_to_build
-    from rocmdoctor.snapshot import read_snapshots
+    from rocmdoctor.snapshot_folders import read_usable_snapshots
     from rocmdoctor.targets import target_order
 
-    failures: list[InputError] = []
-    snapshots = read_snapshots(paths, failures.append)
-    if not snapshots:
-        raise failures[0]
+    snapshots, unread = read_usable_snapshots(paths)
     local = _local(name, snapshots[0].machine) if name else None
     assessor, verdicts, targets = Assessor(allow_risky), {}, set[str]()
     for stored in snapshots:
@@ -199,10 +194,9 @@ def _check_fleet(
         for vendor in {gpu.vendor for gpu in stored.machine.gpus}:
             blas = stored.installed or stored.program
             targets.update(targets_to_build(stored.machine, blas, vendor, allow_risky=allow_risky))
-    unread: list[Finding] = [failure.finding for failure in failures]
     findings = report_fleet(
         verdicts, sorted(targets, key=target_order), unread, as_json=as_json, markdown=markdown
     )
-    if failures:
+    if has_error(unread.values()):
         raise typer.Exit(InputError.status)
     output.finish(findings)

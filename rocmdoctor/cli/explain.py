@@ -52,9 +52,9 @@ def command(
     if as_json:
         output.write_json({"findings": findings})
     elif markdown:
-        from rocmdoctor.cli.markdown import findings_markdown
+        from rocmdoctor.cli.markdown import finding_blocks, write_report
 
-        output.write(findings_markdown(findings))
+        write_report(finding_blocks(findings))
     else:
         output.show_findings(findings)
     output.finish(findings)

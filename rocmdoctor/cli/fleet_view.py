@@ -8,6 +8,7 @@ from rocmdoctor.checks.verdict import Verdict
 from rocmdoctor.cli import output
 from rocmdoctor.cli.verdict_json import verdict_json
 from rocmdoctor.finding import Finding, worst_first
+from rocmdoctor.text import file_name
 
 
 def _rows(groups: Sequence[Group]) -> list[list[str]]:
@@ -20,7 +21,7 @@ def _rows(groups: Sequence[Group]) -> list[list[str]]:
 def report_fleet(
     verdicts: Mapping[str, Verdict],
     targets: Sequence[str],
-    unread: Sequence[Finding],
+    unread: Mapping[str, Finding],
     *,
     as_json: bool,
     markdown: bool,
@@ -33,7 +34,7 @@ def report_fleet(
         for finding in verdicts[group.machines[0]].findings
         if finding.severity != "info"
     )
-    findings = worst_first([*unread, *of_groups, *odd_ones_out(groups)])
+    findings = worst_first([*unread.values(), *of_groups, *odd_ones_out(groups)])
     to_build = f"Targets that serve all: {','.join(targets) or 'none (no GPU)'}"
     if as_json:
         machines = [
@@ -45,13 +46,11 @@ def report_fleet(
             {"machines": machines, "groups": summaries, "targets": targets, "findings": findings}
         )
     elif markdown:
-        from rocmdoctor.cli.markdown import escaped, findings_markdown, table_markdown
+        from rocmdoctor.cli.markdown import Paragraph, Table, finding_blocks, write_report
 
-        output.write(
-            "\n\n".join(
-                [table_markdown(_rows(groups)), findings_markdown(findings), escaped(to_build)]
-            )
-        )
+        # The snapshots of a fleet are usually named after their hosts.
+        hosts = [file_name(label).lower().partition(".json")[0] for label in (*verdicts, *unread)]
+        write_report([Table(_rows(groups)), *finding_blocks(findings), Paragraph(to_build)], hosts)
     else:
         output.table(_rows(groups))
         output.line()

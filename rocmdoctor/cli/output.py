@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 SCHEMA = 1
+STANDARD_OUTPUT = "standard output"  # The file name in the error of a failed write.
 
 # A piece of a line: text, or text with a rich style.
 Span = str | tuple[str, str]
@@ -44,10 +45,20 @@ def write(text: str, *, stderr: bool = False) -> None:
     encoding = stream.encoding or "utf-8"
     try:
         print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
-    except OSError:
+    except OSError as error:
         if not stderr:
+            error.filename = STANDARD_OUTPUT
             raise
         sys.stderr = None  # Having nowhere to say things is no reason to stop doing them.
+
+
+def drop_unwritten() -> None:
+    """After a failed write, Python would try again at exit and print a complaint of its own."""
+    try:
+        if sys.stdout:
+            sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def line(*spans: Span, stderr: bool = False) -> None:

@@ -28,10 +28,10 @@ def command(
 ) -> None:
     """Write this machine's facts to one JSON file, with nothing that names you."""
     require_linux("snapshot")
+    from rocmdoctor import outputs
     from rocmdoctor.launch.subject import named_subject
-    from rocmdoctor.outputs import replacing
     from rocmdoctor.probes.machine import probe
-    from rocmdoctor.snapshot import Snapshot, snapshot_text
+    from rocmdoctor.snapshot import Snapshot, is_snapshot, snapshot_text
 
     machine = probe(root)
     named = named_subject(program, machine, os.environ) if program else None
@@ -40,6 +40,12 @@ def command(
     if file is None or str(file) == "-":
         output.write(text)
         return
-    with replacing(file) as stream:
-        stream.write(f"{text}\n".encode())
-    output.line(f"Wrote {file}", stderr=True)
+    outputs.refuse_foreign_file(file, "a snapshot", is_snapshot)
+    try:
+        with outputs.writing(file) as stream:
+            stream.write(f"{text}\n".encode())
+    except OSError as error:
+        error.filename = os.fspath(file)  # It would name a temporary file, or none.
+        raise
+    if not outputs.is_stream(file):
+        output.line(f"Wrote {file}", stderr=True)

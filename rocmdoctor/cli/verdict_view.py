@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 from rocmdoctor import __version__
 from rocmdoctor.checks.verdict import Verdict
@@ -15,6 +16,9 @@ from rocmdoctor.runtime.outcomes import Gap, Rejection
 from rocmdoctor.targets import UNKNOWN
 from rocmdoctor.text import listing, shell_line, size_text
 from rocmdoctor.versions import parse_version
+
+if TYPE_CHECKING:
+    from rocmdoctor.cli.markdown import Block
 
 _MOST_FILES = 6
 _CELL_STYLES = {"yes": "green", "no": "red"}
@@ -171,8 +175,8 @@ def show_details(verdict: Verdict, rejected: Sequence[Rejection], with_sources: 
         output.line()
 
 
-def verdict_markdown(verdict: Verdict, findings: Sequence[Finding]) -> str:
-    from rocmdoctor.cli.markdown import escaped, findings_markdown, table_markdown
+def verdict_blocks(verdict: Verdict) -> "list[Block]":
+    from rocmdoctor.cli.markdown import Facts, Paragraph, Table, finding_blocks
 
     host, plan = verdict.machine.host, verdict.plan
     system = filter(None, (*host.distribution[:1], host.system, host.kernel, host.container))
@@ -182,13 +186,11 @@ def verdict_markdown(verdict: Verdict, findings: Sequence[Finding]) -> str:
         ("Prediction", verdict.prediction.outcome),
         ("Plan", plan.describe() if plan else "none"),
     ]
-    gpus, coverage = gpu_rows(verdict.machine), coverage_rows(verdict)
-    blocks = (
-        f"### rocmdoctor {__version__}",
-        table_markdown([["", "name", "target", "memory", ""], *gpus]) if gpus else "",
-        "\n".join(f"- {label}: {escaped(text)}" for label, text in facts),
-        table_markdown(coverage) if coverage else "",
-        findings_markdown(findings),
-        escaped(conclusion(verdict, findings)),
-    )
-    return "\n\n".join(filter(None, blocks))
+    return [
+        Paragraph("", f"### rocmdoctor {__version__}"),
+        Table([["", "name", "target", "memory", ""], *gpu_rows(verdict.machine)]),
+        Facts(facts),
+        Table(coverage_rows(verdict)),
+        *finding_blocks(verdict.findings),
+        Paragraph(conclusion(verdict, verdict.findings)),
+    ]

@@ -99,7 +99,10 @@ class MissingLibrary:
     found_in: str | None = None  # A folder off the search path that has it.
 
 
-_HELPERS = ("quantize", "tokenize", "gguf", "gguf-split", "gguf-hash", "fit-params")
+CPU = "cpu"  # Stands for the CPU in a list of chips.
+HELPERS = ("quantize", "tokenize", "gguf", "gguf-split", "gguf-hash", "fit-params")
+# These keep each library of one release in a folder of its own.
+PACKAGE_STORES = ("/nix/store/", "/gnu/store/", "/spack/", "/_rocm_sdk_")
 
 
 @dataclass(frozen=True)
@@ -124,6 +127,7 @@ class Program:
     called: str = ""  # The name that the user typed.
     rocm_files: tuple[str, ...] = ()  # ROCm's core libraries, with links resolved.
     has_launcher: bool = False  # It is started by a bundle's script, which plans by itself.
+    wrong_results_on: tuple[str, ...] = ()  # The chips on which its build's smoke test failed.
 
     @property
     def name(self) -> str:
@@ -132,7 +136,7 @@ class Program:
     @property
     def is_helper(self) -> bool:
         """One of llama.cpp's tools that loads the GPU code and launches none of it."""
-        return self.name.removeprefix("llama-") in _HELPERS
+        return self.name.removeprefix("llama-") in HELPERS
 
     @property
     def vendors(self) -> tuple[Vendor, ...]:

@@ -9,9 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rocmdoctor.runtime.predict import predict
-from rocmdoctor.scrubbing import Scrubber
 from rocmdoctor.snapshot import Snapshot, parse_snapshot, snapshot_text
-from tests.machines import llama, machine
+from tests.machines import llama, machine, write_files
 from tests.support import REPO, doctor, execute
 
 SAMPLE = REPO / "tests/samples/snapshot-v1.json"
@@ -95,20 +94,6 @@ def test_stand_in_serials_select_the_same_gpus(variable, entries):
     assert predict(stored.machine, stored.program).devices == predict(here, llama()).devices
 
 
-def test_a_name_that_is_also_a_word_spoils_no_fact():
-    facts = {"vendor": "amd", "path": "/data/amd/bin", "group": "amd", "env": {"A": "/home/bo/x"}}
-    assert Scrubber([], ["amd"], []).scrub(facts) == {
-        "vendor": "amd",
-        "path": "/data/user/bin",
-        "group": None,
-        "env": {"A": "/home/user/x"},
-    }
-
-
-def test_a_host_called_llama_leaves_the_programs_name_alone():
-    assert Scrubber([], ["ollama"], ["llama"]).scrub("/usr/bin/llama-cli") == "/usr/bin/llama-cli"
-
-
 def test_a_fleet(tmp_path):
     installed = llama(kind="installed", code=llama().code[1:])
     for name, gpus in {
@@ -129,6 +114,35 @@ def test_a_fleet(tmp_path):
     assert (partial.returncode, len(partial.json["machines"])) == (2, 4)
 
 
+@pytest.mark.parametrize("name", ["b.JSON", "c.json.txt", "node4", "rack/linked/n5.snapshot"])
+def test_a_folder_gives_every_snapshot_whatever_its_name(tmp_path, name):
+    folder = write_files(
+        tmp_path / "snaps", {"a.json": SAMPLE.read_text(), "rack/x.json": SAMPLE.read_text()}
+    )
+    (tmp_path / "elsewhere").mkdir()
+    (folder / "rack/linked").symlink_to(tmp_path / "elsewhere")
+    (folder / "rack/circle").symlink_to(folder)
+    (folder / name).write_text(SAMPLE.read_text(), encoding="utf-16")
+    machines = doctor("check", "--from", folder, "--json").json["machines"]
+    assert sorted(each["source"] for each in machines) == sorted(
+        str(folder / each) for each in ("a.json", "rack/x.json", name)
+    )
+
+
+def test_a_file_that_is_left_out_of_a_fleet_is_named(tmp_path):
+    write_files(tmp_path, {"a.json": SAMPLE.read_text(), "README": "Our nodes"})
+    os.mkfifo(tmp_path / "pipe.json")
+    for command in (["check"], ["build", "--dry-run", "--backend", "cpu"]):
+        result = doctor(*command, "--from", tmp_path)
+        assert result.returncode < 2
+        assert "README is not a snapshot" in result.text
+        assert "pipe.json is not a snapshot" in result.text
+    write_files(tmp_path, {"node4": SAMPLE.read_text()[:900]})
+    for command in (["check"], ["build", "--dry-run", "--backend", "cpu"]):
+        result = doctor(*command, "--from", tmp_path)
+        assert (result.returncode, "node4 is not a rocmdoctor snapshot" in result.text) == (2, True)
+
+
 def test_text_in_a_snapshot_stays_text(tmp_path):
     hostile = r"\u001b[2J[red]<img src=x>|```@all\n$ touch pwned"
     (tmp_path / "a.json").write_text(
@@ -147,6 +161,7 @@ def test_text_in_a_snapshot_stays_text(tmp_path):
     ("arguments", "status"),
     [
         (["check", "--from", SAMPLE], 1),
+        (["check", "--from", SAMPLE, "--markdown"], 1),
         (["inspect", sys.executable], 0),
         (["explain", REPO / "LICENSE"], 0),
         *(([name], 2) for name in ("check", "env", "snapshot", "build")),

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from rocmdoctor.checks.logs.lines import REACH, bare
+from rocmdoctor.checks.logs.lines import REACH, bare, safe_start
 
 _RUN = re.compile(r"(\S.{0,19}?)\1{5,}")
 _SHORTEST = 10
@@ -58,7 +58,8 @@ def collapsed_lines(text: str) -> Iterator[tuple[str, int, str, dict[str, str]]]
             if not _NOT_OUTPUT.search(
                 bare(line[: run.start()][:REACH] + line[run.end() :][:REACH])
             ):
-                yield sign, position, bare(line[: run.start() + 60][-200:]), values
+                start = safe_start(line, run.start() - 140, run.start())
+                yield sign, position, bare(line[start : run.start() + 60]), values
             break
         position += len(line) + 1
 

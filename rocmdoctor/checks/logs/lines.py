@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from rocmdoctor.scrubbing.secrets import find_secrets
+
 BLOCK = 1 << 20
 REACH = 2000  # How much of a line is read on each side of a signature's words.
 
@@ -20,6 +22,7 @@ _PREFIXES = (
     r"\d+\.\d\d\.\d{3}\.\d{3} [IWED]\b",  # llama.cpp's --log-timestamps
 )
 _PREFIX = re.compile(f"(?:{'|'.join(_PREFIXES)})*")
+_REST_OF_A_WORD = re.compile(r"""[^\s,;"'=]*""")
 
 
 def blocks(pieces: Iterable[str]) -> Iterator[tuple[str, bool]]:
@@ -50,3 +53,21 @@ def bare(line: str) -> str:
     line = _SPELT_COLOUR.sub("", line)
     prefix = _PREFIX.match(line)
     return " ".join(line[prefix.end() if prefix else 0 :].split())
+
+
+def safe_start(line: str, wanted: int, latest: int) -> int:
+    """Where a quotation from the middle of a line may begin, from `wanted` up to `latest`.
+
+    The scrubber knows a secret or a user's name by what stands before it, so the quotation
+    must not begin between the two.
+    """
+    if wanted <= 0:
+        return 0
+    offset = max(0, wanted - REACH)
+    start = wanted
+    if word := _REST_OF_A_WORD.match(line, wanted, latest):
+        start = word.end()
+    for secret in sorted(found.span() for found in find_secrets(line[offset : latest + REACH])):
+        if offset + secret[0] < start < offset + secret[1]:
+            start = offset + secret[1]
+    return start

@@ -1,0 +1,1 @@
+"""Takes secrets, users, hosts and home folders out of everything that is meant for a bug report."""

@@ -1,0 +1,72 @@
+"""Finds tokens, keys and passwords, by the name before them or by their form."""
+
+import functools
+import re
+from collections.abc import Iterator, Mapping
+
+REDACTED = "REDACTED"
+
+_NAME_ENDINGS = (
+    r"token|secret|pass(?:word|wd|phrase)|credentials?|authorization|cookie|signature"
+    r"|(?:api|access|secret|private|license|auth)[_-]?keys?|_(?:key|pat|pass|pwd|auth)"
+)
+_SECRET_NAME = rf"(?:{_NAME_ENDINGS})"
+# A value is quoted, or it ends at a blank or at the next setting. Quote marks may be escaped.
+_VALUE = r"""(?P<secret>\\?"[^"]+"|'[^']+'|[^\s"'\\](?:(?![,;&]\w+=)\S)*)"""
+_SCHEME = r"(?:(?:bearer|basic|token) +)?"
+# Ollama prints an empty variable as NAME: and then the next one.
+_NO_VARIABLE = r"(?!(?-i:[A-Z]+_[A-Z_]+:))"
+_FORMS = (
+    # Options, also in a list of arguments: --api-key X, --hf-token=X, "--api-key", "X".
+    rf"(?<![\w-])(?:--[\w-]{{0,40}}{_SECRET_NAME}|-hft)(?:=|(?:\\?[\"'],)? +|\\?[\"'],)(?!--)"
+    + _VALUE,
+    # Variables, fields and headers: HF_TOKEN=X, "api_key": "X", Authorization: Bearer X.
+    rf"{_SECRET_NAME}\\?[\"']?(?:=|:(?!:) *){_NO_VARIABLE}{_SCHEME}{_VALUE}",
+    # With blanks around the sign, a plain "token" is llama.cpp's, as in "BOS token = 1".
+    rf"(?<! (?=token)){_SECRET_NAME} +[=:] +{_VALUE}",
+    # How fish and csh set a variable.
+    rf"\bset(?:env| -\w+) +\w{{0,40}}{_SECRET_NAME} +{_VALUE}",
+    r"\bbearer +(?P<secret>[\w.~+/=-]{6,})",
+    r"://(?P<secret>[^\s/]+)(?=@)",
+    r"[?&](?:key|sig|policy)=(?P<secret>[^\s&]+)",
+    r"\bcurl\b.{0,300}? (?:-u|--user)[ =]" + _VALUE,
+    # The prefixes of Hugging Face, OpenAI, GitHub, GitLab and AWS, and a JSON web token.
+    r"(?<![a-z0-9])(?-i:(?P<secret>hf_[A-Za-z0-9]{16,}|(?:sk-|glpat-|github_pat_)[\w-]{16,}"
+    r"|gh[pousr]_\w{16,}|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*))",
+)
+# These say that there is no secret, or they count a model's tokens.
+_NO_SECRET = re.compile(rf"(?:none|null|true|false|-?[0-9.]{{1,5}}|{REDACTED}|\$\w+)\W*", re.I)
+_SHORTEST_KNOWN_VALUE = 8
+
+
+@functools.cache
+def _patterns() -> list[re.Pattern[str]]:
+    return [re.compile(form, re.IGNORECASE) for form in _FORMS]
+
+
+def find_secrets(text: str) -> Iterator[re.Match[str]]:
+    """Each match begins at the secret's name, if it has one, and ends with the group `secret`."""
+    for pattern in _patterns():
+        for found in pattern.finditer(text):
+            if not _NO_SECRET.fullmatch(found["secret"]):
+                yield found
+
+
+def without_secrets(text: str) -> str:
+    pieces, copied = [], 0
+    for start, end in sorted(found.span("secret") for found in find_secrets(text)):
+        if start >= copied:
+            pieces += [text[copied:start], REDACTED]
+        copied = max(copied, end)
+    return "".join([*pieces, text[copied:]])
+
+
+def secrets_in(env: Mapping[str, str]) -> list[str]:
+    """The values of the secret variables, which a log may also show without their names."""
+    return [
+        value
+        for name, value in env.items()
+        if re.search(rf"{_SECRET_NAME}$", name, re.IGNORECASE)
+        and len(value) >= _SHORTEST_KNOWN_VALUE
+        and not value.startswith("/")
+    ]
