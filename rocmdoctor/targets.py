@@ -53,7 +53,10 @@ def chips() -> dict[str, Chip]:
 
 @functools.cache
 def generics() -> dict[str, Generic]:
-    return {generic.name: generic for generic in load_rows("targets", "generic", Generic)}
+    found: dict[str, Generic] = {}
+    for generic in load_rows("targets", "generic", Generic):
+        found.setdefault(generic.name, generic)
+    return found
 
 
 def target_of_version(major: int, minor: int, step: int) -> str:

@@ -5,12 +5,14 @@ import tomllib
 
 import pytest
 
-from rocmdoctor.checks.catalogue import Entry, entries
-from rocmdoctor.checks.packages import NEEDS, Distribution, distributions
-from rocmdoctor.data import validated_rows
+from rocmdoctor.checks.catalogue import entries
+from rocmdoctor.checks.packages import NEEDS, distributions
+from rocmdoctor.data import load_rows
+from rocmdoctor.data.row_checks import FILES
+from rocmdoctor.data.user_files import read_rows
 from rocmdoctor.errors import InputError
 from rocmdoctor.runtime.overrides import OverrideRule, substitutes
-from rocmdoctor.targets import Chip, Generic, chip_of_pci_id, chip_of_product, chips, parse_targets
+from rocmdoctor.targets import chip_of_pci_id, chip_of_product, chips, parse_targets
 from tests.differential import RISKY, SOUND
 from tests.lab import mkroot
 from tests.machines import make_root, write_files
@@ -20,21 +22,19 @@ DATA = REPO / "rocmdoctor/data"
 
 
 @pytest.mark.parametrize(
-    ("name", "table", "row_type"),
-    [
-        ("targets", "chip", Chip),
-        ("targets", "generic", Generic),
-        ("overrides", "override", OverrideRule),
-        ("packages", "distribution", Distribution),
-        ("findings", "finding", Entry),
-    ],
+    ("name", "table"), [(name, table) for name, tables in FILES.items() for table in tables]
 )
-def test_shipped_rows_are_valid(name, table, row_type):
-    assert validated_rows(str(DATA / f"{name}.toml"), table, row_type)
+def test_shipped_rows_pass_the_checks_of_a_users_rows_unchanged(name, table):
+    shipped = load_rows(name, table, FILES[name][table].row_type)
+    assert read_rows(DATA / f"{name}.toml", FILES[name], table) == shipped
+
+
+def test_a_user_can_add_to_every_table():
+    assert {path.stem for path in DATA.glob("*.toml")} == set(FILES)
 
 
 def test_tables_name_only_what_exists():
-    rules = validated_rows(str(DATA / "overrides.toml"), "override", OverrideRule)
+    rules = load_rows("overrides", "override", OverrideRule)
     assert {target for rule in rules for target in (*rule.real, *rule.claimed)} <= set(chips())
     assert {need for known in distributions() for need in known.packages} <= set(NEEDS)
     assert len({chip.elf for chip in chips().values()}) == len(chips())

@@ -16,4 +16,4 @@ class Entry:
 
 @functools.cache
 def entries() -> dict[str, Entry]:
-    return {entry.id: entry for entry in load_rows("findings", "finding", Entry)}
+    return {entry.id: entry for entry in reversed(load_rows("findings", "finding", Entry))}

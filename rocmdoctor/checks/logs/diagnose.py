@@ -1,5 +1,6 @@
 """Ranks the causes that a log shows."""
 
+import functools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +22,10 @@ if TYPE_CHECKING:
 
 _QUOTED = 5  # Lines of evidence for one finding.
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_SIGNS_FROM_CODE = (
+    *("failed", "cpu-run", "repeated-token", "repeated-mark"),
+    *("machine", "machine-has-gpu-code", "machine-uses-cpu"),
+)
 # Signs that this machine's own findings explain better than any log can.
 _ABOUT_THE_MACHINE = (
     "gpu-failure",
@@ -75,6 +80,12 @@ def diagnose(
     if not findings or (failed and not has_error(findings)):
         findings.append(_not_recognised(signs, failed))
     return findings
+
+
+@functools.cache
+def sign_names() -> frozenset[str]:
+    """Every sign that a row may refer to."""
+    return frozenset((*(row.name for row in signatures()), *CIRCUMSTANCES, *_SIGNS_FROM_CODE))
 
 
 def _settle(row: Signature, signs: Signs) -> list[Hit]:

@@ -13,9 +13,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from rocmdoctor.checks.logs.collapse import collapsed_lines
-from rocmdoctor.checks.logs.lines import REACH, bare, blocks
+from rocmdoctor.checks.logs.lines import REACH, bare, blocks, safe_start
 from rocmdoctor.checks.logs.signatures import EDGE, GAP, Signature, literal_parts, signatures
-from rocmdoctor.errors import InputError
 
 _KEPT = 200  # Different lines for each sign.
 _TRIED = 1000  # Lines for one literal. After that, a full block gets two: its first and its last.
@@ -118,7 +117,8 @@ def _telling(lines: list[str], match: re.Match[str]) -> Iterator[str]:
 def _excerpt(line: str, match: re.Match[str], longest: int = 300) -> str:
     if len(line) <= longest:
         return line
-    begin = max(0, min(match.start() - 60, len(line) - longest))
+    wanted = min(match.start() - 60, len(line) - longest)
+    begin = safe_start(line, wanted, match.start())
     return (
         "..." * (begin > 0) + line[begin : begin + longest] + "..." * (begin + longest < len(line))
     )
@@ -185,15 +185,14 @@ def _patterns() -> dict[bytes, list[_Pattern]]:
         for expression in signature.patterns:
             parts = literal_parts(expression)
             literal = _longest_literal(parts)
-            if len(literal) < 2:
-                raise InputError(
-                    f"A pattern of the signature {signature.name} has no plain text to look for.",
-                    evidence=[expression],
-                    fix="Give it two or more plain characters outside any group.",
-                )
             words = _needed_words(parts, literal) | _marks(literal)
             indexed.setdefault(literal, []).append(_Pattern(signature, expression, words))
     return indexed
+
+
+def can_be_found(expression: str) -> bool:
+    """Whether the pattern has plain text by which its lines can be picked out."""
+    return len(_longest_literal(literal_parts(expression))) >= 2
 
 
 def _needed_words(parts: str, literal: bytes) -> frozenset[bytes]:
@@ -211,9 +210,4 @@ def _longest_literal(parts: str) -> bytes:
 
 @functools.cache
 def _compiled(expression: str) -> re.Pattern[str]:
-    try:
-        return re.compile(expression, re.IGNORECASE | re.DOTALL)
-    except re.error as error:
-        raise InputError(
-            f"A signature's pattern is wrong: {error}.", evidence=[expression]
-        ) from None
+    return re.compile(expression, re.IGNORECASE | re.DOTALL)

@@ -1,17 +1,13 @@
 import re
-from pathlib import Path
 
 import pytest
 
-from rocmdoctor import data
 from rocmdoctor.checks.catalogue import entries
 from rocmdoctor.checks.logs.circumstances import CIRCUMSTANCES
 from rocmdoctor.checks.logs.remedies import REMEDIES
 from rocmdoctor.checks.logs.signatures import (
     EDGE,
     GAP,
-    TABLES,
-    Signature,
     literal_parts,
     signatures,
 )
@@ -23,12 +19,6 @@ FROM_CODE |= {"machine", "machine-has-gpu-code", "machine-uses-cpu"}
 # What diagnose.py, circumstances.py and collapse.py add to the patterns' own groups.
 VALUES = {"target", "real", "all_real", "gpu_is", "built_for", "blas_targets", "if_no_target"}
 VALUES |= {"value", "claimed", "reason", "igpu", "cuda", "seconds", "token", "meant"}
-
-
-@pytest.mark.parametrize("table", TABLES)
-def test_tables_fit_the_schema(table):
-    path = Path(data.__file__).with_name(f"{table}.toml")
-    assert data.validated_rows(str(path), "signature", Signature)
 
 
 def test_names_are_unique():
