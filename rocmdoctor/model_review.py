@@ -16,7 +16,7 @@ from rocmdoctor.facts.llama_args import LlamaArgs
 from rocmdoctor.facts.model import Model
 from rocmdoctor.facts.program import Program
 from rocmdoctor.finding import Finding, worst_first
-from rocmdoctor.gguf.reader import InvalidModelError, read_model
+from rocmdoctor.gguf.reader import InvalidModelError, read_model_and_damage
 from rocmdoctor.runtime.fit import Fit, fit_model
 from rocmdoctor.runtime.fit_cache import layer_caches
 from rocmdoctor.runtime.fit_options import FitOptions, fit_options
@@ -31,6 +31,7 @@ class ModelReview:
     findings: list[Finding]
     summary: dict[str, Any] | None = None  # The "model" of check --json.
     fit: Fit | None = None
+    damage: Finding | None = None  # Among the findings. llama.cpp would not notice it.
 
     def joined_to(self, findings: Iterable[Finding]) -> list[Finding]:
         """A warning about the machine gives way to what the model shows of the same cause."""
@@ -47,7 +48,10 @@ def review_model(
     launching: bool,
     program_is_here: bool = True,
 ) -> ModelReview:
-    """Before a launch the model is the one in `args`, and nothing is worse than a warning."""
+    """Before a launch the model is the one in `args`.
+
+    Only damage that llama.cpp would not notice is then an error, and not even that on a guess.
+    """
     if not launching:
         return _review(path, args, verdict, program_is_here) if path else ModelReview([])
     review = ModelReview([])
@@ -57,8 +61,11 @@ def review_model(
         except InputError as error:
             if not os.path.isfile(named):  # Otherwise an option is at fault: the program will say.
                 review = ModelReview([dataclasses.replace(error.finding, id="model-invalid")])
+    is_sure = verdict.program and verdict.program.uses_ggml and not verdict.program.guessed_for
     findings = [
-        dataclasses.replace(finding, severity="warning")
+        finding
+        if is_sure and finding is review.damage
+        else dataclasses.replace(finding, severity="warning")
         for finding in [*review.findings, *_review_prompt(args)]
         if finding.severity != "info"
     ]
@@ -73,7 +80,7 @@ def fit_under(verdict: "Verdict", model: Model, args: LlamaArgs) -> Fit:
 
 def _review(path: Path, args: LlamaArgs, verdict: "Verdict", program_is_here: bool) -> ModelReview:
     try:
-        model = read_model(path)
+        model, damaged_files = read_model_and_damage(path)
     except InvalidModelError as error:
         return ModelReview([error.finding])
     machine, program = verdict.machine, verdict.program
@@ -84,7 +91,9 @@ def _review(path: Path, args: LlamaArgs, verdict: "Verdict", program_is_here: bo
     is_readable = program and program_is_here and not args.has("--override-kv")
     if program and is_readable and lacks_architecture(program, model.architecture):
         findings.insert(0, unknown_architecture(model, program))
-    return ModelReview([*check_model(model), *findings], _summary(model, options, fit), fit)
+    damage = damaged_files[0].finding if damaged_files else None
+    findings = [*filter(None, [damage]), *check_model(model), *findings]
+    return ModelReview(findings, _summary(model, options, fit), fit, damage)
 
 
 def _summary(model: Model, options: FitOptions, fit: Fit) -> dict[str, Any]:

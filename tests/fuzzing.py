@@ -11,16 +11,18 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
+from rocmdoctor.binaries.blob import Blob
 from rocmdoctor.binaries.code import read_code
 from rocmdoctor.binaries.loader import read_dynamic
 from rocmdoctor.binaries.scan import scan
 from rocmdoctor.checks.logs.diagnose import diagnose
 from rocmdoctor.checks.verdict import assess
-from rocmdoctor.cli.markdown import findings_markdown
+from rocmdoctor.cli.markdown import finding_blocks, report_text
 from rocmdoctor.cli.verdict_json import verdict_json
-from rocmdoctor.cli.verdict_view import verdict_markdown
+from rocmdoctor.cli.verdict_view import verdict_blocks
 from rocmdoctor.errors import InputError
 from rocmdoctor.facts.llama_args import LlamaArgs
+from rocmdoctor.gguf.header import parse_header
 from rocmdoctor.model_review import review_model
 from rocmdoctor.probes.log_file import read_log
 from rocmdoctor.probes.machine import probe
@@ -61,7 +63,7 @@ def judge(machine, program):
     verdict = assess(machine, program)
     assert not any(finding.message.startswith("Could not check") for finding in verdict.findings)
     json.dumps(verdict_json(verdict), default=dataclasses.asdict)
-    assert verdict_markdown(verdict, verdict.findings).replace("\n", "").isprintable()
+    assert report_text(verdict_blocks(verdict)).replace("\n", "").isprintable()
 
 
 def read_snapshot(data, _):
@@ -105,13 +107,13 @@ def read_gguf(data, folder):
 
 def read_pasted_log(path):
     findings = diagnose(read_log(str(path)))
-    assert findings_markdown(findings).replace("\n", "").isprintable()
+    assert report_text(finding_blocks(findings)).replace("\n", "").isprintable()
 
 
 def gguf_header():
     with tempfile.TemporaryDirectory() as folder:
         path = write_model(Path(folder, "m.gguf"), Shape(layers=1, vocabulary=8))
-        return path.read_bytes().rstrip(b"\0") + bytes(8)
+        return path.read_bytes()[: parse_header(Blob.of(path.read_bytes())).offsets[0]]
 
 
 def sample_logs():

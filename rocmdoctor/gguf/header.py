@@ -2,11 +2,11 @@
 
 import array
 import math
-import mmap
 import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rocmdoctor.binaries.blob import Blob
 from rocmdoctor.facts.model import Tensor
 from rocmdoctor.gguf.tensor_types import tensor_types
 
@@ -22,6 +22,8 @@ _MAX_NAME_BYTES = 127  # ggml allows 63, and some forks twice that.
 _MAX_DIMENSIONS = 4
 _MAX_TYPE_NUMBER = 1023  # Forks number their own types in the hundreds.
 _KEPT_TEXT_BYTES = 256
+_SMALLEST_READ = 4096
+_LARGEST_READ = 1 << 20
 
 _NUMBER_CODES = dict(enumerate("BbHhIifB")) | {10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
@@ -43,7 +45,9 @@ class Header(NamedTuple):
     metadata: dict[str, Value]
     tensors: list[Tensor]
     unknown_types: set[int]
+    offsets: list[int]  # Where each tensor starts in the file.
     file_bytes: int  # What the whole file must hold.
+    padded_bytes: int  # The same, with the padding that may follow the last tensor.
 
 
 class _Entry(NamedTuple):
@@ -54,15 +58,30 @@ class _Entry(NamedTuple):
 
 
 class _Cursor:
-    def __init__(self, data: bytes | mmap.mmap) -> None:
-        self.data = data
+    """Reads a window at a time. Mapping the file would need its whole size in address space."""
+
+    def __init__(self, file: Blob) -> None:
+        self.file = file
         self.at = 0
         self.items_left = MAX_ARRAY_ITEMS
+        self._window, self._window_start = b"", 0
+
+    def peek(self, start: int, size: int) -> bytes:
+        """Fewer bytes only at the end of the file."""
+        offset = start - self._window_start
+        if offset + size > len(self._window):
+            kept = self._window[offset:]
+            more = self.file.after(start + len(kept)).head(max(size - len(kept), _SMALLEST_READ))
+            self._window, self._window_start, offset = kept + more, start, 0
+        return self._window[offset : offset + size]
+
+    def take(self, size: int) -> bytes:
+        return self.peek(self.skip(size), size)
 
     def skip(self, size: int) -> int:
         """Move on, and return where the skipped bytes start."""
         self.at += size
-        if self.at > len(self.data):
+        if self.at > self.file.size:
             raise HeaderError("is cut short or damaged: its header runs past the end of the file")
         if self.at > MAX_HEADER_BYTES:
             raise HeaderError(f"is damaged: its header runs past {MAX_HEADER_BYTES >> 20} MiB")
@@ -70,7 +89,7 @@ class _Cursor:
 
     def numbers(self, code: str, count: int = 1) -> tuple[int, ...]:
         layout = f"<{count}{code}"
-        return struct.unpack_from(layout, self.data, self.skip(struct.calcsize(layout)))
+        return struct.unpack(layout, self.take(struct.calcsize(layout)))
 
     def count(self, what: str, most: int, code: str = "Q") -> int:
         (count,) = self.numbers(code)
@@ -79,8 +98,7 @@ class _Cursor:
         return count
 
     def text(self, size: int, kept: int) -> str:
-        start = self.skip(size)
-        return self.data[start : start + min(size, kept)].decode(errors="replace")
+        return self.peek(self.skip(size), min(size, kept)).decode(errors="replace")
 
     def name(self, most: int) -> str:
         if not (size := self.count("bytes for a name", most)):
@@ -100,18 +118,19 @@ class _Cursor:
             self.skip_strings(count)
             return range(count)
         items = array.array(_number_code(kind))
-        items.frombytes(self.data[self.skip(count * items.itemsize) : self.at])
+        items.frombytes(self.take(count * items.itemsize))
         return items
 
     def skip_strings(self, count: int) -> None:
-        # Nearly all of the time goes here, so the bounds are checked once, at the end.
-        data, at, length_at = self.data, self.at, _LENGTH.unpack_from
-        try:
-            for _ in range(count):
-                at += 8 + length_at(data, at)[0]
-        except (struct.error, OverflowError):
-            at = len(data) + 1
-        self.skip(at - self.at)
+        length_at = _LENGTH.unpack_from
+        while count:
+            # Each string has at least its length, so this much is sure to be header.
+            window, at = self.peek(self.at, min(count * _LENGTH.size, _LARGEST_READ)), 0
+            last = len(window) - _LENGTH.size
+            while count and at <= last:  # Nearly all of the time goes here.
+                at += 8 + length_at(window, at)[0]
+                count -= 1
+            self.skip(at or _LENGTH.size)
 
 
 def _number_code(kind: int) -> str:
@@ -120,9 +139,9 @@ def _number_code(kind: int) -> str:
     return _NUMBER_CODES[kind]
 
 
-def parse_header(data: bytes | mmap.mmap) -> Header:
-    """`data` is the whole file, from its magic on; only the header is touched."""
-    cursor = _Cursor(data)
+def parse_header(file: Blob) -> Header:
+    """At most 4 KiB beyond the header is read."""
+    cursor = _Cursor(file)
     cursor.skip(len(MAGIC))
     _check_version(cursor.numbers("I")[0])
     tensor_count = cursor.count("tensors", MAX_TENSORS)
@@ -137,13 +156,14 @@ def parse_header(data: bytes | mmap.mmap) -> Header:
     if not isinstance(alignment, int) or alignment < 1 or alignment.bit_count() != 1:
         raise HeaderError("is damaged: its alignment is not a power of two")
     data_start = _aligned(cursor.at, alignment)
-    tensors = _sized(entries, alignment, len(data) - data_start)
+    tensors = _sized(entries, alignment, file.size - data_start)
     file_bytes = data_start + entries[-1].offset + tensors[-1].size if entries else cursor.at
-    next_name_bytes = int.from_bytes(data[cursor.at : cursor.at + 8], "little")
-    if len(data) > file_bytes + alignment and 0 < next_name_bytes <= _MAX_NAME_BYTES:
+    next_name_bytes = int.from_bytes(cursor.peek(cursor.at, 8), "little")
+    if file.size > file_bytes + alignment and 0 < next_name_bytes <= _MAX_NAME_BYTES:
         raise HeaderError(f"is damaged: it holds more than the {tensor_count} tensors it claims")
     unknown = {entry.type for entry in entries} - tensor_types().keys()
-    return Header(metadata, tensors, unknown, file_bytes)
+    offsets = [data_start + entry.offset for entry in entries]
+    return Header(metadata, tensors, unknown, offsets, file_bytes, _aligned(file_bytes, alignment))
 
 
 def _check_version(version: int) -> None:

@@ -2,16 +2,17 @@
 
 import array
 import errno
-import mmap
 import os
 import re
 import stat
 from collections.abc import Sequence
 from pathlib import Path
 
+from rocmdoctor.binaries.blob import Blob
 from rocmdoctor.errors import DoctorError, InputError
 from rocmdoctor.facts.model import Model
 from rocmdoctor.finding import command, steps
+from rocmdoctor.gguf.download import find_damage
 from rocmdoctor.gguf.header import (
     MAGIC,
     MAX_TENSORS,
@@ -39,14 +40,27 @@ class InvalidModelError(DoctorError):
         super().__init__(f"{file_name(path)} {problem}.", fix=fix)
 
 
+class DamagedModelError(InvalidModelError):
+    """The header is sound but the weights are not. llama.cpp loads it, and writes garbage."""
+
+
 def read_model(path: str | Path) -> Model:
     """Raises InvalidModelError, or InputError where there is no file to read."""
+    model, damage = read_model_and_damage(path)
+    if damage:
+        raise damage[0]
+    return model
+
+
+def read_model_and_damage(path: str | Path) -> tuple[Model, list[DamagedModelError]]:
+    """An unfinished download already shows whether the model will fit."""
     path = os.fspath(path)
-    first = _read_header(path)
+    damage: list[DamagedModelError] = []
+    first = _read_header(path, damage)
     files = _shard_paths(path, first)
     tensors, unknown_types = list(first.tensors), set(first.unknown_types)
     for number, shard_path in enumerate(files[1:], start=1):
-        shard = _read_header(shard_path)
+        shard = _read_header(shard_path, damage)
         tensors += shard.tensors
         unknown_types |= shard.unknown_types
         if _integer(shard, "split.no") != number or len(tensors) > MAX_TENSORS:
@@ -84,19 +98,21 @@ def read_model(path: str | Path) -> Model:
     )
     if model.layers > MAX_LAYERS:
         raise InvalidModelError(path, f"is damaged: its header claims {model.layers:,} layers")
-    return model
+    return model, damage
 
 
-def _read_header(path: str) -> Header:
+def _read_header(path: str, damage: list[DamagedModelError]) -> Header:
     try:
         # Opening a pipe would wait, and reading it would take bytes from the program.
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise InputError(f"{path} is not a file.", fix=_NAME_THE_MODEL)
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=0) as file:
             if not (head := file.read(HEAD_BYTES)).startswith(MAGIC):
                 raise InvalidModelError(path, *identify(path, head))
-            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                header, size = parse_header(data), len(data)
+            blob = Blob(file, 0, size := os.fstat(file.fileno()).st_size)
+            header = parse_header(blob)
+            if size >= header.file_bytes and (found := find_damage(path, blob, header)):
+                damage.append(DamagedModelError(path, *found))
     except OSError as error:
         fix = "Check the path of the model." if error.errno == errno.ENOENT else ""
         raise InputError(f"Could not read {path}: {error.strerror}.", fix=fix) from error

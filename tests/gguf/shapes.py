@@ -1,4 +1,4 @@
-"""Writes models of any shape that llama.cpp loads. Their weights are holes, so size is free."""
+"""Writes models of any shape that llama.cpp loads. Their matrices are holes, so size is free."""
 
 import math
 import os
@@ -38,20 +38,26 @@ def write_model(path, shape=Shape(), *, merges=0, more=None):
     _add_vocabulary(writer, shape, merges)
     if more:
         more(writer)
-    data_bytes = 0
+    data_bytes, norms = 0, {}
     for name, dims in _tensors(shape).items():
         plain = len(dims) == 1 or "gate_inp" in name or "bias" in name or "conv1d" in name
         kind = Type.F32 if plain else shape.type
         block, block_bytes = gguf.GGML_QUANT_SIZES[kind]
         size = math.prod(dims) // block * block_bytes
         writer.add_tensor_info(name, dims[::-1], np.dtype("float32"), size, kind)
+        if name.endswith("norm.weight"):
+            norms[data_bytes] = np.ones(dims, "<f4").tobytes()
         data_bytes += size + -size % 32
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
     writer.close()
     header_bytes = os.path.getsize(path)
-    os.truncate(path, header_bytes + -header_bytes % 32 + data_bytes)
+    data_start = header_bytes + -header_bytes % 32
+    os.truncate(path, data_start + data_bytes)
+    with open(path, "r+b") as file:  # Without these, it would be an unfinished download.
+        for offset, weights in norms.items():
+            os.pwrite(file.fileno(), weights, data_start + offset)
     return path
 
 

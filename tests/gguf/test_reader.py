@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rocmdoctor.binaries.blob import Blob
 from rocmdoctor.errors import InputError
 from rocmdoctor.facts.llama_args import LlamaArgs
 from rocmdoctor.facts.machine import Machine
@@ -95,12 +96,6 @@ def test_a_first_piece_is_to_be_joined(path):
     assert f"cat {path}.part* > {path}" in refusal(path.rename(f"{path}.part1of2"))
 
 
-def test_bytes_after_the_last_tensor_do_no_harm(path):
-    with path.open("ab") as file:
-        file.write(b"trailer" * 100)
-    assert read_model(path).layers == 4
-
-
 @pytest.mark.parametrize(
     ("after", "skip", "layout", "value", "said"),
     [
@@ -168,7 +163,7 @@ def test_split_files(lab, path, tmp_path):
 def test_no_cut_goes_unnoticed(little, data):
     size = data.draw(st.integers(4, 8000) | st.integers(4, len(little) - 1))
     with contextlib.suppress(HeaderError):
-        assert parse_header(little[:size]).file_bytes > size
+        assert parse_header(Blob.of(little[:size])).file_bytes > size
 
 
 @given(st.lists(st.tuples(st.integers(4, 700) | st.integers(4, 8000), st.binary(max_size=4))))

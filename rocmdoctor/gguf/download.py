@@ -1,0 +1,148 @@
+"""Finds the traces of a bad download. llama.cpp loads such a file, and writes garbage."""
+
+import bisect
+import contextlib
+import itertools
+import math
+import os
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from rocmdoctor.binaries.blob import Blob
+from rocmdoctor.facts.model import Tensor
+from rocmdoctor.gguf.header import Header
+from rocmdoctor.text import file_name, size_text
+
+# These downloaders write into the file under its final name, and remove the marker at the end.
+_MARKERS = {".aria2": "aria2", ".st": "axel", ".lftp-pget-status": "lftp"}
+_RESUME = "Run the same download again to finish it, or delete the file and start again."
+
+_BLOCK = 4096  # A hole begins and ends at a multiple of this; zeros around it may reach further.
+_MOST_HOLES = 100_000
+_MOST_PROBED_HOLES = 2
+_FEWEST_ROWS = 4
+_CHANCE_ZEROS = 32  # A row of real weights may begin or end with fewer zero bytes than this.
+
+
+class Damage(NamedTuple):
+    problem: str  # Worded to follow the file's name.
+    fix: str
+
+
+class _Hole(NamedTuple):
+    start: int
+    end: int
+
+    @property
+    def size(self) -> int:
+        return self.end - self.start
+
+
+def find_damage(path: str, file: Blob, header: Header) -> Damage | None:
+    """It reads no weights, except for a few KB around the holes of a file that has some."""
+    for stem, (ending, tool) in itertools.product((path, os.path.realpath(path)), _MARKERS.items()):
+        if os.path.isfile(marker := stem + ending):
+            return Damage(
+                f"is an unfinished download: {tool} has left {file_name(marker)} beside it",
+                f"{_RESUME} If its SHA-256 already matches the publisher's, delete "
+                f"{file_name(marker)}.",
+            )
+    if (extra := file.size - header.padded_bytes) > 0:
+        return Damage(
+            f"is damaged: it has {extra:,} bytes more than its header describes, as when a "
+            "download is added to the end of an earlier one",
+            "Delete the file and download it again.",
+        )
+    holes = list(_holes(file, header.offsets[0])) if header.offsets else []
+    if _lack_weights(holes, file, header):
+        return Damage(
+            f"is an unfinished download: {size_text(sum(hole.size for hole in holes))} of its "
+            "weights were never written",
+            _RESUME,
+        )
+    return None
+
+
+def _holes(file: Blob, start: int) -> Iterator[_Hole]:
+    """A system that cannot tell where the holes are reports none."""
+    descriptor = file.file.fileno()
+    with contextlib.suppress(AttributeError, OSError):
+        for _ in range(_MOST_HOLES):
+            if (start := os.lseek(descriptor, start, os.SEEK_HOLE)) >= file.size:
+                return
+            end = file.size
+            with contextlib.suppress(OSError):  # No data follows the last hole.
+                end = os.lseek(descriptor, start, os.SEEK_DATA)
+            yield _Hole(start, end)
+            start = end
+
+
+def _lack_weights(holes: Sequence[_Hole], file: Blob, header: Header) -> bool:
+    """A file system may store true zeros as holes, so a hole alone proves nothing.
+
+    True zeros fill whole rows, and never the weights of a norm. A download stops at any byte.
+    """
+    largest_first = sorted(holes, key=lambda hole: -hole.size)
+    if fatal := next((hole for hole in largest_first if _is_too_wide(hole, header)), None):
+        return _reads_as_zeros(fatal, file)
+    doubtful = (hole for hole in largest_first if not _fills_tensors(hole, header))
+    return any(
+        _cuts_a_row(hole, file, header) and _reads_as_zeros(hole, file)
+        for hole in itertools.islice(doubtful, _MOST_PROBED_HOLES)
+    )
+
+
+def _reads_as_zeros(hole: _Hole, file: Blob) -> bool:
+    """A network file system may call it a hole when it has not yet fetched that part."""
+    return not any(file.after(hole.start + hole.size // 2).head(min(hole.size // 2, 256)))
+
+
+def _is_too_wide(hole: _Hole, header: Header) -> bool:
+    """Whether it takes in all the weights, or all those of a norm."""
+    if hole.start < header.offsets[0] + _BLOCK and hole.end >= header.file_bytes:
+        return True
+    first = bisect.bisect_left(header.offsets, hole.start)
+    last = bisect.bisect_left(header.offsets, hole.end)
+    return any(
+        tensor.name.endswith("norm.weight") and offset + tensor.size <= hole.end
+        for tensor, offset in zip(
+            header.tensors[first:last], header.offsets[first:last], strict=True
+        )
+    )
+
+
+def _fills_tensors(hole: _Hole, header: Header) -> bool:
+    (_, first_at), (last, last_at) = (
+        _tensor_at(hole.start, header),
+        _tensor_at(hole.end - 1, header),
+    )
+    return hole.start - first_at < _BLOCK and last_at + last.size - hole.end < _BLOCK
+
+
+def _cuts_a_row(hole: _Hole, file: Blob, header: Header) -> bool:
+    """Whether the run of zeros around the hole begins or ends in the middle of a row."""
+    if hole.size < _FEWEST_ROWS * _row_bytes(_tensor_at(hole.start, header)[0]):
+        return False
+    if after := file.after(hole.end).head(_BLOCK):
+        zeros = len(after) - len(after.lstrip(b"\0"))
+        if zeros < len(after) and _place_in_row(hole.end + zeros, header)[0] >= _CHANCE_ZEROS:
+            return True
+    start = max(hole.start - _BLOCK, header.offsets[0])
+    written = len(file.read(start, hole.start - start, "the weights").rstrip(b"\0"))
+    return written > 0 and _place_in_row(start + written - 1, header)[1] >= _CHANCE_ZEROS
+
+
+def _place_in_row(position: int, header: Header) -> tuple[int, int]:
+    """How many bytes of its row lie before the byte at that position, and how many after it."""
+    tensor, offset = _tensor_at(position, header)
+    before = (position - offset) % (row := _row_bytes(tensor))
+    return before, row - before - 1
+
+
+def _tensor_at(position: int, header: Header) -> tuple[Tensor, int]:
+    index = bisect.bisect_right(header.offsets, position) - 1
+    return header.tensors[index], header.offsets[index]
+
+
+def _row_bytes(tensor: Tensor) -> int:
+    return max(tensor.size // max(math.prod(tensor.shape[1:]), 1), 1)
