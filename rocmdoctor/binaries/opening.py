@@ -12,7 +12,7 @@ from rocmdoctor.facts.program import MissingLibrary
 
 
 def open_plugins(
-    process: Process, env: Mapping[str, str], uses_ggml: bool
+    process: Process, env: Mapping[str, str], uses_ggml: bool, in_current_folder: bool
 ) -> tuple[list[str], list[MissingLibrary]]:
     """Opens what ggml, Ollama and the HIP runtime open by themselves."""
     opened: list[str] = []
@@ -35,7 +35,9 @@ def open_plugins(
     if ollama:
         groups = plugins.ollama_plugins(ollama)
     else:
-        groups = plugins.ggml_plugins(process, registry, env) if uses_ggml else []
+        groups = (
+            plugins.ggml_plugins(process, registry, env, in_current_folder) if uses_ggml else []
+        )
     for group in groups:
         open_first(group, registry)
     if opened and not ollama and process.main.dynamic.interpreter:

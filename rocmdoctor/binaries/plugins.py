@@ -18,9 +18,13 @@ def backend_of(path: str) -> str | None:
     return found[1] if found and found[1] in _BACKENDS else None
 
 
-def ggml_plugins(process: Process, registry: Loaded, env: Mapping[str, str]) -> list[list[str]]:
+def ggml_plugins(
+    process: Process, registry: Loaded, env: Mapping[str, str], in_current_folder: bool
+) -> list[list[str]]:
     """For each back end, the files that ggml tries, in its order."""
-    folders = [*_compiled_in_folders(registry), process.main.origin, "."]
+    folders = [*_compiled_in_folders(registry), process.main.origin]
+    if in_current_folder:
+        folders.append(".")
     files = [path for folder in folders for path in _glob(folder, "libggml-*.so")]
     linked = {backend_of(file.name) for file in process.loaded}
     groups = []

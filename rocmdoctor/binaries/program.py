@@ -12,6 +12,7 @@ from rocmdoctor.binaries.code import read_code
 from rocmdoctor.binaries.loader import Loaded, Process, cached_libraries, read_dynamic
 from rocmdoctor.binaries.missing import NVIDIA_LIBRARY, missing_library, vendor_of
 from rocmdoctor.binaries.opening import open_plugins
+from rocmdoctor.binaries.provenance import wrong_results_on
 from rocmdoctor.binaries.runtimes import file_version, hip_runtime, refuses_spirv, tensile_place
 from rocmdoctor.errors import InputError
 from rocmdoctor.facts.machine import RocmInstall
@@ -31,8 +32,13 @@ _PACKAGE_ENTRIES = (
 )
 
 
-def load_program(path: str | os.PathLike[str], env: Mapping[str, str]) -> Program:
-    """For an executable, a library, or the folder of a Python package."""
+def load_program(
+    path: str | os.PathLike[str], env: Mapping[str, str], *, in_current_folder: bool = True
+) -> Program:
+    """For an executable, a library, or the folder of a Python package.
+
+    `in_current_folder` says that the program starts here, where ggml also looks for plugins.
+    """
     path = os.fspath(path)
     is_package = os.path.isdir(path)
     entry = _package_entry(path) if is_package else path
@@ -46,7 +52,8 @@ def load_program(path: str | os.PathLike[str], env: Mapping[str, str]) -> Progra
         # Wheels load their sibling wheels' libraries by hand before their own.
         search = [env.get("LD_LIBRARY_PATH", ""), *_sibling_wheel_folders(path)]
         env = {**env, "LD_LIBRARY_PATH": ":".join(filter(None, search))}
-    program = _describe(Process(entry, dynamic, env), env)
+    program = _describe(Process(entry, dynamic, env), env, in_current_folder)
+    program = replace(program, wrong_results_on=wrong_results_on(path))
     if is_package:
         return replace(program, path=path.rstrip("/") or path, kind="package")
     is_library = not dynamic.interpreter and (dynamic.soname or ".so" in os.path.basename(path))
@@ -178,9 +185,9 @@ def _hip_of(hip: Loaded, process: Process, code: list[CodeFile]) -> HipRuntime:
     return runtime
 
 
-def _describe(process: Process, env: Mapping[str, str]) -> Program:
+def _describe(process: Process, env: Mapping[str, str], in_current_folder: bool) -> Program:
     uses_ggml = bool(plugins.ollama_folder(process)) or _uses_ggml(process)
-    opened, skipped = open_plugins(process, env, uses_ggml)
+    opened, skipped = open_plugins(process, env, uses_ggml, in_current_folder)
     hip, cuda = process.find("libamdhip64"), process.find("libcudart")
     rocblas, hipblaslt = process.find("librocblas"), process.find("libhipblaslt")
     code = _gpu_code(process, env)

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import hashlib
+import os
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -26,6 +27,25 @@ def digest(*parts: object) -> str:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def files_below(path: Path) -> list[Path]:
+    """The files and links in a folder and its subfolders. For a file, that file."""
+    if path.is_file():
+        return [path]
+    found = []
+    for folder, folders, names in os.walk(path):
+        links = [name for name in folders if os.path.islink(os.path.join(folder, name))]
+        found += [Path(folder, name) for name in (*names, *links)]
+    return sorted(found)
+
+
+def size_of(path: Path) -> int:
+    total = 0
+    for file in [path] if path.is_symlink() else files_below(path):
+        with contextlib.suppress(OSError):
+            total += file.lstat().st_size
+    return total
 
 
 def emptied(folder: Path) -> Path:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rocmdoctor.binaries.program import installed_program
+from rocmdoctor.binaries.provenance import RECORD
 from rocmdoctor.builders.kernels.compile import build_kernels, compile_command
 from rocmdoctor.builders.llama.job import Job
 from rocmdoctor.builders.llama.prerequisites import check_drivers, uncovered_by_rocblas
@@ -12,11 +13,14 @@ from rocmdoctor.builders.llama.source import SourceBuild
 from rocmdoctor.builders.llama.tree import Tree, read_tree
 from rocmdoctor.builders.llama.wheel import WheelBuild
 from rocmdoctor.builders.progress import Progress
+from rocmdoctor.builders.records import read_record
 from rocmdoctor.builders.selection import Backend, Selection, Site, select
 from rocmdoctor.builders.smoke.runner import Smoke, smoke_test
 from rocmdoctor.builders.toolchain import Toolchain, find_toolchain, without_stale_paths
+from rocmdoctor.checks.build_results import computed_wrongly
 from rocmdoctor.errors import DoctorError, InputError, from_os_error
 from rocmdoctor.facts.machine import Machine
+from rocmdoctor.facts.program import CPU
 from rocmdoctor.finding import Finding, has_error, worst_first
 from rocmdoctor.probes.machine import probe
 from rocmdoctor.text import shell_line
@@ -58,7 +62,7 @@ def build(request: Request, env: Mapping[str, str], progress: Progress) -> Repor
     """Raises an error for a request that cannot be understood; any later one is a finding."""
     _check_request(request)
     tree = read_tree(request.source) if request.source else None
-    others = _sites(request.snapshots, request.allow_risky)
+    others = _sites(request.snapshots, request.allow_risky, progress)
     machine = probe(env=env)
     installed = installed_program(env, machine.installs) if machine.gpus_of("amd") else None
     here = Site(machine, installed, request.allow_risky)
@@ -98,12 +102,13 @@ def _check_request(request: Request) -> None:
         )
 
 
-def _sites(snapshots: Sequence[Path], allow_risky: bool) -> list[Site]:
+def _sites(snapshots: Sequence[Path], allow_risky: bool, progress: Progress) -> list[Site]:
     if not snapshots:
         return []
-    from rocmdoctor.snapshot import read_snapshots
+    from rocmdoctor.snapshot_folders import read_snapshots
 
-    stored = read_snapshots(snapshots)
+    stored, left_out = read_snapshots(snapshots)
+    progress.note(left_out)
     return [Site(each.machine, each.installed or each.program, allow_risky) for each in stored]
 
 
@@ -151,8 +156,28 @@ def _build(
     if selection.backend == "hip" and report.smoke.status == "not-run" and not request.snapshots:
         installed = installed_program(env, machine.installs)
         progress.note(uncovered_by_rocblas(selection.targets, installed))
-    if not has_error(progress.findings):
-        report.artifact = llama.run()
+    # After wrong results the build is still made and marked, so that verify can look into it.
+    if has_error(finding for finding in progress.findings if finding.id != "wrong-results"):
+        return
+    report.artifact = llama.run(_results_by_chip(report, machine))
+    record = read_record(report.artifact.parent / RECORD)
+    if record and record.wrong_results_on and not has_error(progress.findings):
+        name = report.artifact.parent.name
+        progress.note([computed_wrongly(name, record.wrong_results_on, "error")])
+
+
+def _results_by_chip(report: Report, machine: Machine) -> dict[str, bool]:
+    """Whether the numbers were right, for each chip that got far enough to give any."""
+    results: dict[str, bool] = {}
+    for device in report.smoke.devices:
+        chip = CPU if report.selection.backend == "cpu" else device.target
+        if device.gpu is not None:
+            chip = machine.gpus[device.gpu].target  # The real one, whatever it claimed.
+        if device.computes_wrongly or any(
+            stage.name == "results" and stage.status == "passed" for stage in device.stages
+        ):
+            results[chip] = results.get(chip, True) and not device.computes_wrongly
+    return results
 
 
 def _weighed(finding: Finding, request: Request) -> Finding:
@@ -161,8 +186,6 @@ def _weighed(finding: Finding, request: Request) -> Finding:
         return finding
     if request.snapshots and finding.id in ("binary-missing-arch", "blas-missing-arch"):
         return replace(finding, severity="warning", fix="")  # It is meant for other machines.
-    if request.is_llama and finding.id == "wrong-results":
-        return replace(finding, severity="warning")
-    if request.is_llama and "--no-smoke" not in finding.fix:
+    if request.is_llama and finding.id != "wrong-results" and "--no-smoke" not in finding.fix:
         return replace(finding, fix=f"{finding.fix}\nTo build all the same, add --no-smoke.")
     return finding

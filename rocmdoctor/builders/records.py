@@ -1,25 +1,27 @@
-"""Adds finished builds to the store, describes them, and removes them."""
+"""Adds finished builds to the store, and describes them."""
 
 import contextlib
+import itertools
 import json
 import os
 import shutil
+import tempfile
 import time
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
-from rocmdoctor.builders.folders import cache_folder, digest, emptied, file_digest, locked
-from rocmdoctor.builders.store import RECORD, builds_folder, named_build, stored_builds
-from rocmdoctor.errors import InputError
-from rocmdoctor.finding import command
+from rocmdoctor import outputs
+from rocmdoctor.binaries.provenance import RECORD
+from rocmdoctor.builders.folders import digest, file_digest, files_below, locked, size_of
+from rocmdoctor.builders.store import builds_folder, stored_builds
 
 
 @dataclass(frozen=True)
 class Record:
-    """A build's build.json."""
+    """A build's build.json. The first release did not write the fields after `version`."""
 
     backend: str
     targets: tuple[str, ...]
@@ -28,6 +30,9 @@ class Record:
     defines: dict[str, str]
     artifact: str  # Inside the build's folder: bin, or the wheel's name.
     version: Literal[1] = 1
+    is_native: bool | None = None  # Whether it is tuned for the CPU that built it.
+    wrong_results_on: tuple[str, ...] = ()  # The chips on which the smoke test gave wrong numbers.
+    files: dict[str, str] = field(default_factory=dict)  # The fingerprint of each file written.
 
 
 @dataclass(frozen=True)
@@ -40,41 +45,68 @@ class StoredBuild:
 
 
 @contextlib.contextmanager
-def _staging() -> Iterator[Path]:
-    """An empty folder from which a build enters the store by one rename. Holds the store."""
-    folder = builds_folder() / ".partial"
-    with locked(folder, "XDG_DATA_HOME"):
+def holding_store() -> Iterator[Path]:
+    """Locks the store, and gives a folder in which a build is put together."""
+    staging = builds_folder() / ".staging"
+    with locked(staging, "XDG_DATA_HOME"):
         try:
-            yield emptied(folder)
+            yield Path(tempfile.mkdtemp(dir=staging))
         finally:
-            shutil.rmtree(folder, ignore_errors=True)
+            shutil.rmtree(staging, ignore_errors=True)
 
 
 def check_store() -> None:
     """Fails now if a finished build could not be stored."""
-    with _staging():
+    with holding_store():
         pass
 
 
-def publish(artifact: Path, record: Record, papers: Iterable[Path]) -> Path:
+def publish(
+    artifact: Path, record: Record, companions: Iterable[Path], passed_on: Iterable[str] = ()
+) -> Path:
     """Move a bin folder or a wheel into the store as the newest build; returns its new path.
 
-    `papers`, such as the log, are copied beside it.
+    `companions`, such as the log, are copied beside it. `passed_on` are the chips on which the
+    smoke test gave right numbers this time.
     """
-    contents = _contents(artifact)
-    name = digest(record, contents)[:8]
-    # Named by its content, so no build is ever replaced by a different one.
-    folder = builds_folder() / f"{record.backend}{'-wheel' * artifact.is_file()}-{name}"
-    with _staging() as staging:
-        if not (folder / RECORD).exists() or _contents(folder / record.artifact) != contents:
-            _move(artifact, staging / record.artifact)
-            for paper in filter(Path.is_file, papers):
-                shutil.copyfile(paper, staging / paper.name)
-            (staging / RECORD).write_text(json.dumps(asdict(record), indent=2))
-            shutil.rmtree(folder, ignore_errors=True)  # Only a damaged copy of this very build.
-            staging.rename(folder)
-        os.utime(folder / RECORD, ns=(time.time_ns(),) * 2)
+    contents = _fingerprints(artifact.parent, files_below(artifact))
+    with holding_store() as staging:
+        folder = next(f for f in _folders_for(record, contents) if _can_hold(f, contents))
+        if earlier := read_record(folder / RECORD):
+            # The files stay as they are. What an earlier smoke test found stays until one passes.
+            wrong = {*earlier.wrong_results_on} - {*passed_on} | {*record.wrong_results_on}
+            record = replace(record, wrong_results_on=tuple(sorted(wrong)), files=earlier.files)
+            _write_record(folder, record)
+        else:
+            (staged := staging / "build").mkdir()
+            _move(artifact, staged / record.artifact)
+            for companion in filter(Path.is_file, companions):
+                shutil.copyfile(companion, staged / companion.name)
+            _write_record(staged, replace(record, files=_fingerprints(staged, files_below(staged))))
+            staged.rename(folder)
     return folder / record.artifact
+
+
+def _folders_for(record: Record, contents: Mapping[str, str]) -> Iterator[Path]:
+    """A build is named by its contents. It gets a further name if its folder has been changed."""
+    kind = record.backend if record.artifact == "bin" else f"{record.backend}-wheel"
+    for attempt in itertools.count():
+        name = digest(replace(record, wrong_results_on=()), contents, attempt)[:8]
+        yield builds_folder() / f"{kind}-{name}"
+
+
+def _can_hold(folder: Path, contents: Mapping[str, str]) -> bool:
+    """Whether the name is free, or is this very build's. Files that the user added do no harm."""
+    if not os.path.lexists(folder):
+        return True
+    is_whole = all(fingerprint(folder / name) == value for name, value in contents.items())
+    return is_whole and read_record(folder / RECORD) is not None
+
+
+def _write_record(folder: Path, record: Record) -> None:
+    with outputs.writing(folder / RECORD) as stream:
+        stream.write(json.dumps(asdict(record), indent=2).encode())
+    os.utime(folder / RECORD, ns=(time.time_ns(),) * 2)  # The kernel's own clock is coarser.
 
 
 def _move(source: Path, target: Path) -> None:
@@ -87,9 +119,18 @@ def _move(source: Path, target: Path) -> None:
         shutil.move(source, target)
 
 
-def _contents(artifact: Path) -> list[tuple[str, str]]:
-    files = sorted(path for path in [artifact, *artifact.rglob("*")] if path.is_file())
-    return [(path.name, file_digest(path)) for path in files]
+def fingerprint(path: Path) -> str | None:
+    """A file's SHA-256, or where a link points. None if it cannot be read."""
+    with contextlib.suppress(OSError):
+        if path.is_symlink():
+            return f"link to {path.readlink()}"
+        if path.is_file():
+            return file_digest(path)
+    return None
+
+
+def _fingerprints(folder: Path, files: Iterable[Path]) -> dict[str, str]:
+    return {str(path.relative_to(folder)): fingerprint(path) or "" for path in files}
 
 
 def read_record(path: Path) -> Record | None:
@@ -97,7 +138,7 @@ def read_record(path: Path) -> Record | None:
 
     try:
         return TypeAdapter(Record).validate_python(json.loads(path.read_bytes()))
-    except (ValueError, RecursionError):
+    except (OSError, ValueError, RecursionError):
         return None
 
 
@@ -107,48 +148,5 @@ def list_builds() -> list[StoredBuild]:
         with contextlib.suppress(FileNotFoundError):  # Removed meanwhile.
             finished = datetime.fromtimestamp((folder / RECORD).stat().st_mtime, UTC)
             record = read_record(folder / RECORD)
-            builds.append(StoredBuild(folder.name, folder, finished, _size(folder), record))
+            builds.append(StoredBuild(folder.name, folder, finished, size_of(folder), record))
     return builds
-
-
-def remove_builds(names: list[str]) -> list[str]:
-    """By id, or all of them for 'all'. Nothing is removed unless every name is known."""
-    known = {folder.name: folder for folder in stored_builds()}
-    for name in names:
-        if name != "all" and name not in known:
-            newest = named_build(name)
-            fix = f"rocmdoctor builds --remove {newest.name}" if newest else "rocmdoctor builds"
-            raise InputError(f"No build has the id {name}.", fix=command(fix))
-    chosen = list(known) if "all" in names else list(dict.fromkeys(names))
-    for name in chosen:
-        with _staging() as staging, contextlib.suppress(FileNotFoundError):
-            known[name].rename(staging / name)
-    return chosen
-
-
-def _work_folders() -> list[Path]:
-    return [path for kind in ("work", "kernels") for path in cache_folder().glob(f"{kind}/[!.]*")]
-
-
-def work_bytes() -> int:
-    return sum(map(_size, _work_folders()))
-
-
-def clean_work() -> None:
-    """Remove objects, copied sources and kernel libraries, except those of a running build."""
-
-    def leave() -> None:
-        raise BlockingIOError
-
-    for folder in _work_folders():
-        with contextlib.suppress(BlockingIOError), locked(folder, "XDG_CACHE_HOME", leave):
-            shutil.rmtree(folder)
-
-
-def _size(path: Path) -> int:
-    files = [Path(folder, name) for folder, _, names in os.walk(path) for name in names]
-    total = 0
-    for file in [path] if path.is_file() else files:
-        with contextlib.suppress(FileNotFoundError):
-            total += file.lstat().st_size
-    return total

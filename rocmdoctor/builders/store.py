@@ -4,8 +4,7 @@ from pathlib import Path
 
 import platformdirs
 
-# A build's folder appears whole, by a rename. Its record's time of change orders the builds.
-RECORD = "build.json"
+from rocmdoctor.binaries.provenance import RECORD
 
 
 def builds_folder() -> Path:
@@ -13,7 +12,7 @@ def builds_folder() -> Path:
 
 
 def stored_builds() -> list[Path]:
-    """The folders of all good builds, newest first."""
+    """The folders of all finished builds, newest first by the time on their records."""
     dated = []
     for record in builds_folder().glob(f"[!.]*/{RECORD}"):
         try:
@@ -41,10 +40,10 @@ def find_build(name_or_id: str) -> Path | None:
     return folder / "bin" if folder and (folder / "bin").is_dir() else None
 
 
-def newest_program(name: str) -> Path | None:
-    """That program in the newest good llama.cpp build. Older builds are not searched."""
-    for folder in stored_builds():
-        if (folder / "bin").is_dir():
-            program = folder / "bin" / name
-            return program if program.is_file() else None
-    return None
+def stored_programs(*names: str) -> list[Path]:
+    """From each stored build, newest first, the first of these programs that it has."""
+    found = (
+        next(filter(Path.is_file, (folder / "bin" / name for name in names)), None)
+        for folder in stored_builds()
+    )
+    return list(filter(None, found))

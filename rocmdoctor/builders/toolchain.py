@@ -1,5 +1,6 @@
 """Finds a compiler that works and knows the targets, by asking each candidate."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -7,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from rocmdoctor.builders.folders import digest, file_digest
 from rocmdoctor.builders.selection import Backend
 from rocmdoctor.checks.packages import install_hint
 from rocmdoctor.errors import DoctorError
@@ -21,6 +23,7 @@ ANSWER_SECONDS = 15
 
 _ROCM_FOLDERS = ("ROCM_PATH", "HIP_PATH", "HIP_CLANG_PATH", "HIP_DEVICE_LIB_PATH")
 _LAUNCHERS = ("ccache", "sccache", "distcc")
+_PATH_IN_COMMAND = r'"(/[^"\n]+)"|(?<!\S)(/\S+)'
 
 
 @dataclass(frozen=True)
@@ -29,12 +32,23 @@ class _Kind:
     variable: str  # Names the compiler, as it does for CMake.
     need: str
     banner: str  # Matches the version in the answer to --version.
+    rehearsal: tuple[str, ...]  # With these options it prints its commands and runs none.
 
 
 _KINDS: dict[Backend, _Kind] = {
-    "hip": _Kind("hipcc", "HIPCXX", "hip-compiler", r"clang version ([0-9][0-9.]*)"),
-    "cuda": _Kind("nvcc", "CUDACXX", "cuda-toolkit", r"release ([0-9]+\.[0-9]+)"),
-    "cpu": _Kind("C++ compiler", "CXX", "c++", r"\b([0-9]+\.[0-9]+\.[0-9]+)"),
+    "hip": _Kind(
+        "hipcc",
+        "HIPCXX",
+        "hip-compiler",
+        r"clang version ([0-9][0-9.]*)",
+        ("-###", "-v", "-x", "hip"),
+    ),
+    "cuda": _Kind(
+        "nvcc", "CUDACXX", "cuda-toolkit", r"release ([0-9]+\.[0-9]+)", ("--dryrun", "-x", "cu")
+    ),
+    "cpu": _Kind(
+        "C++ compiler", "CXX", "c++", r"\b([0-9]+\.[0-9]+\.[0-9]+)", ("-###", "-x", "c++")
+    ),
 }
 
 
@@ -43,7 +57,7 @@ class Toolchain:
     backend: Backend
     compiler: Path
     version: str
-    identity: str  # Changes whenever the compiler does.
+    identity: str  # Changes with the contents of the compiler and of the tools that it starts.
     root: Path | None = None  # Of ROCm or the CUDA toolkit.
     hip_version: Version = ()
     llvm_bin: Path = Path()  # Holds the clang behind hipcc.
@@ -177,27 +191,43 @@ def _examine(
     toolchain = Toolchain(backend, compiler, "", "")
     env = {**env, **toolchain.variables}
     version, banner = _version_of_compiler(compiler, backend, env)
-    stat = compiler.stat()
-    identity = f"{compiler} {stat.st_size} {stat.st_mtime_ns} {banner}"
+    # Each compiler tells what it would run, and checks the targets, without compiling anything.
+    rehearse = _KINDS[backend].rehearsal
+    answer = ask([compiler, *target_flags(backend, targets), *rehearse, "-c", os.devnull], env)
+    hip = re.search(r"Found HIP installation: .*, version (.*)", answer.output)
+    parts = _contents_of_tools(compiler, answer.output, env)
+    identity = digest(str(compiler), banner, hip[0] if hip else "", parts)
     toolchain = replace(toolchain, version=version, identity=identity)
     if backend == "cpu":
         return toolchain
-    # Both compilers check the targets, and tell where they live, without compiling anything.
-    rehearse = ["-###", "-v", "-x", "hip"] if backend == "hip" else ["--dryrun", "-x", "cu"]
-    answer = ask([compiler, *target_flags(backend, targets), *rehearse, "-c", os.devnull], env)
     complaints = re.findall(r"(?m)^\S+ ?(?:: error|fatal *): .*", answer.output)
     if complaints or not answer.ok:
         raise _refusal(toolchain, targets, complaints or _first_lines(answer.output), machine)
     if backend == "cuda":
         return replace(toolchain, root=_folder(r"#\$ TOP=(.*)", answer.output))
-    hip = re.search(r"Found HIP installation: .*, version (.*)", answer.output)
     return replace(
         toolchain,
-        identity=identity + (hip[0] if hip else ""),
         root=_folder(r"Found HIP installation: (.*), version", answer.output),
         hip_version=parse_version(hip[1] if hip else None),
         llvm_bin=_folder(r"InstalledDir: (.*)", banner) or compiler.parent,
     )
+
+
+def _contents_of_tools(compiler: Path, rehearsal: str, env: Mapping[str, str]) -> list[str]:
+    """Digests of the compiler, and of the programs and device libraries that it would use."""
+    named = [quoted or bare for quoted, bare in re.findall(_PATH_IN_COMMAND, rehearsal)]
+    # The assembler, and the tools of nvcc, are started by their names alone.
+    folders = [*re.findall(r"#\$ (?:CICC_)?PATH=(.*)", rehearsal), env.get("PATH", os.defpath)]
+    bare_names = re.findall(r'(?m)^(?:#\$)? "?(?:\$CICC_PATH/)?([\w+-]+)"? +-', rehearsal)
+    named += [shutil.which(name, path=os.pathsep.join(folders)) or "" for name in bare_names]
+    digests = []
+    for path in sorted(
+        {Path(name).resolve() for name in (compiler, *named) if os.path.isfile(name)}
+    ):
+        if os.access(path, os.X_OK) or path.suffix == ".bc":
+            with contextlib.suppress(OSError):  # A program may be executable but not readable.
+                digests.append(file_digest(path))
+    return digests
 
 
 def _version_of_compiler(

@@ -3,7 +3,16 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from rocmdoctor.checks import access, amd_driver, code, general, libraries, nvidia, variables
+from rocmdoctor.checks import (
+    access,
+    amd_driver,
+    build_results,
+    code,
+    general,
+    libraries,
+    nvidia,
+    variables,
+)
 from rocmdoctor.checks.case import Case
 from rocmdoctor.errors import DoctorError
 from rocmdoctor.facts.machine import Machine
@@ -31,6 +40,7 @@ CHECKS: tuple[Callable[[Case], Iterable[Finding]], ...] = (
     code.unknown_to_runtime,
     code.missing_code,
     libraries.incomplete_tensile_files,
+    build_results.wrong_results_at_build,
     libraries.mixed_installs,
     variables.ignored_override,
     variables.partly_hidden,

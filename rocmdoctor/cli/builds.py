@@ -6,6 +6,7 @@ import typer
 
 from rocmdoctor.cli import output
 from rocmdoctor.cli.options import Json, require_linux
+from rocmdoctor.finding import worst_first
 from rocmdoctor.text import size_text
 
 if TYPE_CHECKING:
@@ -30,18 +31,25 @@ def command(
 ) -> None:
     """List the builds of llama.cpp, newest first, or remove them."""
     require_linux("builds")
-    from rocmdoctor.builders import records
+    from rocmdoctor.builders import records, removal
+    from rocmdoctor.checks.build_results import computed_wrongly
 
-    removed = records.remove_builds(remove or [])
+    removed, findings = removal.remove_builds(remove or [])
     if clean:
-        records.clean_work()
-    builds, work_bytes = records.list_builds(), records.work_bytes()
+        findings += removal.clean_work()
+    builds, work_bytes = records.list_builds(), removal.work_bytes()
+    findings += [
+        computed_wrongly(build.id, build.record.wrong_results_on, "warning")
+        for build in builds
+        if build.record and build.record.wrong_results_on
+    ]
+    findings = worst_first(findings)
     if as_json:
         rows = list(map(_json_row, builds))
         output.write_json(
-            {"builds": rows, "removed": removed, "work_bytes": work_bytes, "findings": []}
+            {"builds": rows, "removed": removed, "work_bytes": work_bytes, "findings": findings}
         )
-        return
+        output.finish(findings)
     for name in removed:
         output.line(f"Removed {name}")
     for build in builds:
@@ -50,10 +58,12 @@ def command(
         output.line("There are no builds. To make one: rocmdoctor build --source llama.cpp")
     if work_bytes:
         output.line(f"Work files take {size_text(work_bytes)}: rocmdoctor builds --clean")
+    output.show_findings(findings)
+    output.finish(findings)
 
 
 def _json_row(build: "StoredBuild") -> dict[str, Any]:
-    fields = ("backend", "targets", "source", "compiler", "defines")
+    fields = ("backend", "targets", "source", "compiler", "defines", "wrong_results_on")
     return {
         "id": build.id,
         "artifact": build.path / build.record.artifact if build.record else None,

@@ -36,6 +36,11 @@ class Build:
     env: dict[str, str]
     changes: dict[str, str | None]  # How `env` differs from the user's; None is unset.
 
+    @property
+    def known_wrong_results(self) -> list[Finding]:
+        """What the smoke test found when rocmdoctor made this build."""
+        return [finding for finding in self.verdict.findings if finding.id == "wrong-results"]
+
     def tool(self, *names: str) -> Path | None:
         return tool_beside(self.program, names)
 

@@ -48,6 +48,8 @@ class Trial:
             argv += ["--device", "none"]
         if self.has("--log-verbosity"):  # Today's builds name the devices only at this level.
             argv += ["--log-verbosity", "4"]
+        if self.has("--log-test"):  # Such an old build would overwrite llama.log in this folder.
+            argv.append("--log-disable")
         return argv
 
     def has(self, option: str) -> bool:

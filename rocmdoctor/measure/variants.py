@@ -66,6 +66,8 @@ def _check_results(
     build: Build, model: Model, progress: Callable[[str], None]
 ) -> tuple[bool, list[Finding]]:
     """Whether the build computes on a GPU, and what is wrong with that."""
+    if has_error(build.known_wrong_results):
+        return build.outcome != "cpu", build.known_wrong_results
     if build.outcome == "cpu":
         # Why a GPU build is timed on the CPU is worth knowing, but does not stop the timing.
         program, errors = build.verdict.program, build.verdict.findings

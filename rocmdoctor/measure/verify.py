@@ -7,7 +7,7 @@ from typing import Literal
 from rocmdoctor.checks.model_results import wrong_results
 from rocmdoctor.errors import InputError
 from rocmdoctor.facts.model import Model
-from rocmdoctor.finding import Finding
+from rocmdoctor.finding import Finding, worst_first
 from rocmdoctor.measure import agreement
 from rocmdoctor.measure.agreement import Comparison, Reading
 from rocmdoctor.measure.build import Build, ToolError
@@ -35,6 +35,12 @@ class Verification:
 
 
 def verify(build: Build, model: Model, progress: Callable[[str], None]) -> Verification:
+    result = _compare_with_cpu(build, model, progress)
+    findings = dict.fromkeys([*result.findings, *build.known_wrong_results])
+    return replace(result, findings=worst_first(findings))
+
+
+def _compare_with_cpu(build: Build, model: Model, progress: Callable[[str], None]) -> Verification:
     if build.outcome in ("cpu", "fails"):
         return Verification("not-run", _why_no_gpu(build))
     on_cpu, read = _cpu_trial(build, model)

@@ -9,15 +9,11 @@ from pathlib import Path
 import pytest
 
 from rocmdoctor.builders import records
-from rocmdoctor.builders.store import builds_folder, newest_program, stored_builds
-from tests.builders.toys import start_doctor, write_tool, write_tree
-from tests.support import doctor, execute, is_gone, wait_until
+from rocmdoctor.builders.store import builds_folder, stored_builds
+from tests.builders.toys import answer, start_doctor, write_tool, write_tree
+from tests.support import doctor, is_gone, wait_until
 
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-
-
-def answer():
-    return execute([newest_program("llama-completion")]).stdout.strip()
 
 
 def test_killed_at_each_step(cmake, tmp_path):
@@ -72,8 +68,9 @@ def test_stopped_while_storing(tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Path, "rename", die)
         publish("new")
-    (builds_folder() / ".partial/bin").mkdir(parents=True)  # As SIGKILL would have left it.
-    (builds_folder() / ".partial/build.json").touch()
+    # SIGKILL would have left these.
+    (builds_folder() / ".staging/tmp/build/bin").mkdir(parents=True)
+    (builds_folder() / ".staging/tmp/build/build.json").touch()
     assert answer() == "old"
     publish("new")
     publish("old")

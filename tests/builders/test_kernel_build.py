@@ -33,7 +33,7 @@ def test_without_a_gpu_the_cpu_is_built_tested_and_cached(cc, no_gpu):
 
 
 def test_two_at_once_compile_once(cc, tmp_path):
-    script = f'[ "$1" = --version ] || echo run >> {tmp_path}/runs\nexec c++ "$@"'
+    script = f'case "$*" in *.cpp*) echo run >> {tmp_path}/runs ;; esac\nexec c++ "$@"'
     write_tool(tmp_path, "counted", script)
     arguments = ("build", "--target", "cpu", "--no-smoke")
     env = {"CXX": str(tmp_path / "counted")}

@@ -8,9 +8,11 @@ import pytest
 
 from rocmdoctor.binaries.scan import scan
 from rocmdoctor.builders.records import Record, read_record
-from rocmdoctor.builders.store import find_build, newest_program
+from rocmdoctor.builders.store import find_build, stored_builds, stored_programs
 from tests.builders.toys import (
     EPOCHS,
+    answer,
+    build_for_cpu,
     compile_commands,
     contents,
     write_package,
@@ -20,15 +22,6 @@ from tests.builders.toys import (
 from tests.support import doctor, execute
 
 pytestmark = pytest.mark.usefixtures("warm_kernels")
-
-
-def build_for_cpu(tree, *more, **options):
-    arguments = ("--source", tree, "--backend", "cpu", "--no-smoke", "--json")
-    return doctor("build", *arguments, *more, **options)
-
-
-def answer():
-    return execute([newest_program("llama-completion")]).stdout.strip()
 
 
 def targets_in(artifact):
@@ -140,7 +133,7 @@ def test_pip_builds_a_named_release_and_never_takes_a_ready_wheel(cmake, tmp_pat
     built = doctor("build", *arguments, env=env).json
     assert built["next"] == [f"pip install --force-reinstall {built['artifact']}"]
     assert b"llama_cpp/lib/libggml.so" in Path(built["artifact"]).read_bytes()
-    assert newest_program("main") is None
+    assert stored_programs("main") == []
 
 
 class TestInTheLab:
@@ -151,11 +144,12 @@ class TestInTheLab:
         result = lab.doctor(
             "gfx1031", "build", "--source", tree, *smoke, "--json", env={"CXX": "g++"}
         )
-        assert result.returncode == 0, result.stdout
+        # Simulated GPUs execute nothing, so their results are always wrong.
+        assert result.returncode == (0 if smoke else 1), result.stdout
         assert targets_in(result.json["artifact"]) == [("gfx1030",)]
         if not smoke:
             assert [(f["id"], f["severity"]) for f in result.json["findings"]] == [
-                ("wrong-results", "warning")
+                ("wrong-results", "error")
             ]
             assert result.stderr.index("wrong-results") < result.stderr.index("Configuring")
 
@@ -171,7 +165,7 @@ class TestInTheLab:
         tree = write_tree(tmp_path, extra=extra)
         result = lab.doctor("gfx1031", "build", "--source", tree, "--no-smoke", "--json")
         assert (result.returncode, result.ids) == (1, [id])
-        assert newest_program("llama-completion") is None
+        assert stored_builds() == []
 
     def test_a_failed_smoke_test_stops_the_build(self, lab, tmp_path):
         result = lab.doctor(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support import REPO
+from tests.support import REPO, doctor, execute
 
 # The switches for HIP and CUDA, and the prefix of the other options.
 EPOCHS = {
@@ -90,6 +90,7 @@ def build_wheel(folder, config_settings=None, metadata_directory=None):
     with zipfile.ZipFile(f"{folder}/{NAME}-py3-none-any.whl", "w") as wheel:
         wheel.write(f"{build}/ggml/libggml.so", "llama_cpp/lib/libggml.so")
         wheel.writestr(f"{NAME}.dist-info/METADATA", METADATA)
+        wheel.writestr(f"{NAME}.dist-info/RECORD", "")
         wheel.writestr(f"{NAME}.dist-info/WHEEL", "Wheel-Version: 1.0\\nTag: py3-none-any\\n")
     return f"{NAME}-py3-none-any.whl"
 """
@@ -125,3 +126,14 @@ def compile_commands(folder):
 def start_doctor(*arguments, env=None, **options):
     argv = [sys.executable, "-m", "rocmdoctor", *map(str, arguments)]
     return psutil.Popen(argv, cwd=REPO, env={**os.environ, **(env or {})}, text=True, **options)
+
+
+def build_for_cpu(tree, *more, **options):
+    arguments = ("--source", tree, "--backend", "cpu", "--no-smoke", "--json")
+    return doctor("build", *arguments, *more, **options)
+
+
+def answer():
+    """What the newest stored build prints."""
+    newest = doctor("builds", "--json").json["builds"][0]["artifact"]
+    return execute([Path(newest, "llama-completion")]).stdout.strip()

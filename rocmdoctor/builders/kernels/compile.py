@@ -1,6 +1,7 @@
-"""Compiles the kernel library, once for each set of sources, flags and compiler."""
+"""Compiles the kernel library, once for each set of sources, headers, flags and compiler."""
 
 import contextlib
+import os
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ from pathlib import Path
 from rocmdoctor.binaries.code import read_code
 from rocmdoctor.builders.failure import step_failure
 from rocmdoctor.builders.folders import cache_folder, digest, emptied, file_digest, locked
+from rocmdoctor.builders.headers import headers_changed, headers_used, remember_headers
+from rocmdoctor.builders.inventory import recording
 from rocmdoctor.builders.kernels.sources import SOURCES
 from rocmdoctor.builders.progress import Progress
 from rocmdoctor.builders.readback import confirm_targets
@@ -22,10 +25,10 @@ LIBRARY = "libllama_kernels.so"
 _SECONDS = 60
 _SECONDS_PER_TARGET = 20
 # Variables through which the compilers take further flags.
-FLAG_VARIABLES = (
+_FLAG_VARIABLES = (
     *("HIPCC_COMPILE_FLAGS_APPEND", "HIPCC_LINK_FLAGS_APPEND", "HIP_DEVICE_LIB_PATH"),
     *("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN"),
-    *("CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH"),
+    *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH"),
 )
 
 
@@ -33,6 +36,13 @@ FLAG_VARIABLES = (
 class KernelLibrary:
     path: Path
     cached: bool
+
+
+def flags_in(env: Mapping[str, str]) -> list[object]:
+    """What the environment adds to a compiler's options, with links to folders followed."""
+    values = [env.get(name, "") for name in _FLAG_VARIABLES]
+    folders = (word for value in values for word in value.split(os.pathsep) if os.path.isdir(word))
+    return [*values, *map(os.path.realpath, folders)]
 
 
 def compile_command(toolchain: Toolchain, selection: Selection) -> list[str]:
@@ -55,21 +65,25 @@ def build_kernels(
 ) -> KernelLibrary:
     argv = compile_command(toolchain, selection)
     sources = [file_digest(path) for path in sorted(SOURCES.iterdir()) if path.is_file()]
-    key = digest(sources, argv, toolchain.identity, [env.get(name) for name in FLAG_VARIABLES])
+    key = digest(sources, argv, toolchain.identity, flags_in(env))
     library = cache_folder() / "kernels" / f"{toolchain.backend}-{key}" / LIBRARY
-    if _is_whole(library):  # Takes no lock, so that a read-only cache still serves.
+    if _is_current(library):  # Takes no lock, so that a read-only cache still serves.
         return KernelLibrary(library, cached=True)
-    with locked(library.parent, "XDG_CACHE_HOME", progress.waiting):
-        if _is_whole(library):
+    with locked(library.parent, "XDG_CACHE_HOME", progress.waiting), recording(library.parent):
+        if _is_current(library):
             return KernelLibrary(library, cached=True)
         progress.step(f"Compiling the kernel library with {toolchain}")
         scratch = emptied(library.parent / "partial")
         try:
             limit = _SECONDS + _SECONDS_PER_TARGET * len(selection.targets)
+            _checksum_of(library).unlink(missing_ok=True)
+            started = remember_headers(library.parent, ())
+            argv += ["-MD", "-MF", "headers.d"]
             done = run_tool(argv, timeout=limit, env={**env, **toolchain.variables}, cwd=scratch)
             if not done.ok:
                 raise step_failure("Compiling the kernel library", done, scratch)
             _confirm(scratch / LIBRARY, toolchain, selection)
+            remember_headers(library.parent, headers_used(scratch, scratch), started)
             _checksum_of(library).write_text(file_digest(scratch / LIBRARY))
             (scratch / LIBRARY).replace(library)
         finally:
@@ -81,9 +95,10 @@ def _checksum_of(library: Path) -> Path:
     return library.with_suffix(".sha256")
 
 
-def _is_whole(library: Path) -> bool:
+def _is_current(library: Path) -> bool:
     with contextlib.suppress(OSError):
-        return _checksum_of(library).read_bytes() == file_digest(library).encode()
+        is_whole = _checksum_of(library).read_bytes() == file_digest(library).encode()
+        return is_whole and not headers_changed(library.parent)
     return False
 
 

@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,13 +14,16 @@ import psutil
 
 from rocmdoctor.builders.failure import step_failure
 from rocmdoctor.builders.folders import cache_folder, digest, locked
-from rocmdoctor.builders.kernels.compile import FLAG_VARIABLES
+from rocmdoctor.builders.headers import headers_changed, headers_used, remember_headers
+from rocmdoctor.builders.inventory import foreign_files, recording
+from rocmdoctor.builders.kernels.compile import flags_in
 from rocmdoctor.builders.llama import options, prerequisites
 from rocmdoctor.builders.llama.tree import Tree
 from rocmdoctor.builders.progress import Progress
-from rocmdoctor.builders.records import Record, check_store
+from rocmdoctor.builders.records import Record, check_store, publish
 from rocmdoctor.builders.selection import Selection
 from rocmdoctor.builders.toolchain import Toolchain
+from rocmdoctor.builders.tuning import is_native_cmake_build
 from rocmdoctor.facts.machine import Machine
 from rocmdoctor.finding import steps
 from rocmdoctor.process import Completed, run_tool
@@ -31,6 +36,8 @@ _CMAKE_VARIABLES = (
     *("CC", "CXX", "CUDAHOSTCXX", "CMAKE_PREFIX_PATH", "CMAKE_TOOLCHAIN_FILE"),
     *("CFLAGS", "CXXFLAGS", "HIPFLAGS", "CUDAFLAGS", "LDFLAGS"),
 )
+# Where this is set, ggml turns off every SIMD instruction, as for a distribution's package.
+_REPRODUCIBLE_DATE = "SOURCE_DATE_EPOCH"
 # Ninja's [12/345], or Make's [ 12%]. pip indents them.
 _COUNTER = re.compile(rb"(?m)^ *\[ *([0-9]{1,9})(?:/([0-9]{1,9})|%)\] ")
 
@@ -66,21 +73,39 @@ class Job:
     @functools.cached_property
     def work(self) -> Path:
         """Its own folder. Other flags give another, so that nothing is reused for them."""
-        flags = [self.environ.get(name) for name in (*_CMAKE_VARIABLES, *FLAG_VARIABLES)]
+        flags = [*map(self.environ.get, _CMAKE_VARIABLES), *flags_in(self.environ)]
         key = digest(
             *(self.origin, self.selection.targets, self.selection.for_others, self.launcher),
             *(self.toolchain.identity, sorted(self.defines.items()), flags),
             self.has_ninja,
         )
-        return cache_folder() / "work" / f"{self.selection.backend}-{key}"
+        folders = (
+            cache_folder() / "work" / f"{self.selection.backend}-{digest(key, attempt)}"
+            for attempt in itertools.count()
+        )
+        # A build deletes and replaces files in its folder, so it leaves one with the user's alone.
+        return next(folder for folder in folders if not foreign_files(folder))
+
+    @property
+    def build_folder(self) -> Path:
+        return self.work / "build"
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
-        """Hold the work folder, and start a new log."""
+        """Hold the work folder, start a new log, and drop objects whose headers have changed."""
         check_store()
-        with locked(self.work, "XDG_CACHE_HOME", self.progress.waiting):
+        with locked(self.work, "XDG_CACHE_HOME", self.progress.waiting), recording(self.work):
             self.log.write_bytes(b"")
-            yield
+            headers = headers_used(self.build_folder, self.work)
+            if self.build_folder.exists() and headers_changed(self.work, headers):
+                shutil.rmtree(self.build_folder)
+                headers.clear()
+            started = remember_headers(self.work, headers)
+            try:
+                yield
+            finally:
+                with contextlib.suppress(OSError):  # A full disk has already stopped the build.
+                    remember_headers(self.work, headers_used(self.build_folder, self.work), started)
 
     @property
     def log(self) -> Path:
@@ -131,10 +156,27 @@ class Job:
         own = options.cmake_variables(tree, self.selection, self.toolchain, self.launcher)
         return options.define_arguments({**own, **extra}, self.defines)
 
-    def record(self, artifact: Path) -> Record:
-        backend, targets = self.selection.backend, self.selection.targets
-        compiler, defines = str(self.toolchain), dict(self.defines)
-        return Record(backend, targets, self.origin, compiler, defines, artifact.name)
+    def store(
+        self, artifact: Path, results: Mapping[str, bool], licences: Iterable[Path] = ()
+    ) -> Path:
+        """`results` says for each chip that was tested whether its numbers were right."""
+        record = Record(
+            self.selection.backend,
+            self.selection.targets,
+            self.origin,
+            str(self.toolchain),
+            dict(self.defines),
+            artifact.name,
+            is_native=is_native_cmake_build(self.build_folder),
+            wrong_results_on=tuple(chip for chip, is_right in results.items() if not is_right),
+        )
+        passed_on = [chip for chip, is_right in results.items() if is_right]
+        return publish(artifact, record, [self.log, *licences], passed_on)
+
+    def command_line(self, argv: Sequence[str], variables: Mapping[str, str] | None = None) -> str:
+        """A step, to paste into the user's shell."""
+        unset = f"env -u {_REPRODUCIBLE_DATE} " if _REPRODUCIBLE_DATE in self.environ else ""
+        return unset + shell_line(argv, {**self.variables, **(variables or {})})
 
     def run(
         self,
@@ -149,6 +191,9 @@ class Job:
         variables = {**self.variables, **(variables or {})}
         # Ninja's counter must be the usual one, and git must not refresh the user's index.
         env = {**self.environ, **variables, "NINJA_STATUS": "[%f/%t] ", "GIT_OPTIONAL_LOCKS": "0"}
+        env.pop(_REPRODUCIBLE_DATE, None)
+        # By default, ccache knows a compiler only by its size and date.
+        env["CCACHE_COMPILERCHECK"] = f"string:{self.toolchain.identity}"
         self.progress.step(what)
         with self.log.open("ab", buffering=0) as log:
 

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,10 +15,9 @@ from rocmdoctor.builders.llama.mirror import mirror
 from rocmdoctor.builders.llama.options import ignored_options, unused_options
 from rocmdoctor.builders.llama.tree import Tree
 from rocmdoctor.builders.readback import confirm_targets, confirm_vulkan
-from rocmdoctor.builders.records import publish
 from rocmdoctor.errors import DoctorError
 from rocmdoctor.finding import steps
-from rocmdoctor.text import listing, shell_line
+from rocmdoctor.text import listing
 
 _CONFIGURE_SECONDS = 600
 
@@ -39,14 +39,14 @@ class SourceBuild:
         """To paste. They build from the tree itself, into a folder under the current one."""
         build = Path(f"build-{self.job.selection.backend}").absolute()
         argvs = [self._configure_command(self.tree.folder, build), self._build_command(build)]
-        return [shell_line(argv, self.job.variables) for argv in argvs]
+        return list(map(self.job.command_line, argvs))
 
-    def run(self) -> Path:
+    def run(self, smoke_results: Mapping[str, bool]) -> Path:
         """Returns the stored bin folder, or with `configure_only` CMake's folder."""
         job = self.job
-        source, build = job.work / "source", job.work / "build"
+        source, build = job.work / "source", job.build_folder
         with job.working():
-            mirror(self.tree.folder, source)
+            job.progress.note(mirror(self.tree.folder, source))
             # A library left by an earlier state of the tree must not pass for this one's.
             shutil.rmtree(build / "bin", ignore_errors=True)
             self._configure(source, build)
@@ -56,7 +56,7 @@ class SourceBuild:
             job.run("Compiling llama.cpp", self._build_command(build), advice=job.advice)
             self._confirm(build / "bin")
             licences = source.glob("LICENSE*")  # A package of the programs must carry them.
-            return publish(build / "bin", job.record(build / "bin"), [job.log, *licences])
+            return job.store(build / "bin", smoke_results, licences)
 
     def _configure_command(self, source: Path, build: Path) -> list[str]:
         own = {

@@ -63,7 +63,9 @@ def read_tree(folder: Path, *, shown_as: str = "") -> Tree:
     for candidate in (folder / _VENDORED, folder):
         options = declared_options("\n".join(_read(candidate / n) for n in _DECLARING_FILES))
         if any(map(_OWN_OPTION.match, options)) and (candidate / "CMakeLists.txt").is_file():
-            cmake = "\n".join(map(_read, _cmake_files(candidate)))
+            cmake = "\n".join(
+                _read(file) for file in _cmake_files(candidate) if os.access(file, os.R_OK)
+            )
             return Tree(candidate.resolve(), options, cmake)
     fix = "Name the top folder of a llama.cpp checkout, which holds CMakeLists.txt."
     if (folder / _VENDORED).is_dir():
@@ -95,7 +97,7 @@ def _cmake_files(tree: Path) -> Iterator[Path]:
 
 
 def _read(path: Path) -> str:
-    if not path.is_file():
+    if not os.path.isfile(path):
         return ""
     if path.stat().st_size > _LARGEST_CMAKE_FILE:
         raise InputError(f"{path} is larger than the 4 MiB allowed for a CMake file.")

@@ -9,7 +9,7 @@ import sys
 import tarfile
 import urllib.parse
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,10 +20,8 @@ from rocmdoctor.builders.llama.mirror import mirror
 from rocmdoctor.builders.llama.options import ignored_options, unused_options
 from rocmdoctor.builders.llama.tree import SWITCHES, Tree, read_tree
 from rocmdoctor.builders.readback import confirm_targets, confirm_vulkan
-from rocmdoctor.builders.records import publish
 from rocmdoctor.errors import DoctorError, InputError
 from rocmdoctor.finding import Finding
-from rocmdoctor.text import shell_line
 
 _PACKAGE = "llama-cpp-python"
 _DOWNLOAD_SECONDS = 900
@@ -74,9 +72,9 @@ class WheelBuild:
             # The CUBLAS names are a fatal error to all but the oldest releases.
             variables = self._variables(_ANY_TREE, [n for n in names if "CUBLAS" not in n])
         argv = self._wheel_command([sys.executable, "-m", "pip"], self.job.origin, Path("."))
-        return [shell_line(argv, {**self.job.variables, **variables})]
+        return [self.job.command_line(argv, variables)]
 
-    def run(self) -> Path:
+    def run(self, smoke_results: Mapping[str, bool]) -> Path:
         """Returns the stored wheel."""
         job = self.job
         source, out = job.work / "source", job.work / "wheel"
@@ -87,14 +85,14 @@ class WheelBuild:
             job.check_libraries(tree)
             job.progress.note(ignored_options(tree, job.defines))
             # A lasting build folder lets an interrupted build resume.
-            variables["SKBUILD_BUILD_DIR"] = str(job.work / "build")
+            variables["SKBUILD_BUILD_DIR"] = str(job.build_folder)
             argv = self._wheel_command(pip, str(source), emptied(out))
             done = job.run(f"Compiling {_PACKAGE}", argv, variables=variables, advice=job.advice)
             job.progress.note(unused_options(tree, job.defines, done.output))
             if not (wheel := next(out.glob("*.whl"), None)):
                 raise DoctorError("pip reported success but made no wheel.", id="build-failed")
             self._confirm(wheel)
-            return publish(wheel, job.record(wheel), [job.log])
+            return job.store(wheel, smoke_results)
 
     def _pip(self) -> list[str]:
         if importlib.util.find_spec("pip"):
@@ -117,7 +115,8 @@ class WheelBuild:
         return [*pip, "wheel", *flags, "--wheel-dir", str(out), source]
 
     def _variables(self, tree: Tree, switches: Sequence[str] = ()) -> dict[str, str]:
-        arguments = self.job.cmake_arguments(tree, dict.fromkeys(switches, "ON"))
+        turned_on = dict.fromkeys([*switches, "CMAKE_EXPORT_COMPILE_COMMANDS"], "ON")
+        arguments = self.job.cmake_arguments(tree, turned_on)
         return {
             "CMAKE_ARGS": shlex.join(arguments),
             "CMAKE_BUILD_PARALLEL_LEVEL": str(self.job.jobs),
@@ -134,7 +133,7 @@ class WheelBuild:
                 origin = next(scratch.iterdir(), scratch)
             folder = origin if origin.is_dir() else _unpack(origin, scratch / "unpacked")
             read_tree(folder, shown_as=job.origin)
-            mirror(folder, source)
+            job.progress.note(mirror(folder, source))
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
         return read_tree(source)

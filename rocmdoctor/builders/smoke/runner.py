@@ -25,6 +25,7 @@ class DeviceTest:
     stages: tuple[Stage, ...]
     copy_bytes_per_second: float | None = None
     matvec_bytes_per_second: dict[str, float] = field(default_factory=dict)
+    computes_wrongly: bool = False
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,10 @@ def _test_devices(
         subject = _subject(run, index, selection, verdict)
         tests.append((run, subject))
         speeds = run.facts.get("copy"), run.facts.get("matvec", {})
-        devices.append(DeviceTest(index, subject.label, subject.claimed, run.stages, *speeds))
+        is_wrong = any(failure.kind == "wrong" for failure in run.failures)
+        devices.append(
+            DeviceTest(index, subject.label, subject.claimed, run.stages, *speeds, is_wrong)
+        )
     findings = findings_of(tests)
     status: Status = "failed" if has_error(findings) else "passed"
     if verdict and "count" in runs[0].facts:

@@ -1,0 +1,42 @@
+"""Tells whether a build of llama.cpp is tuned for the CPU of the machine that built it."""
+
+import contextlib
+import re
+from pathlib import Path
+
+from rocmdoctor.binaries.provenance import RECORD, stored_build_of
+from rocmdoctor.builders.records import read_record
+from rocmdoctor.probes.files import read_text
+
+CMAKE_CACHE = "CMakeCache.txt"
+
+_NATIVE_OPTION = re.compile(r"(?mi)^(?:GGML|LLAMA)_NATIVE:\w+=(?:ON|1|TRUE|YES|Y)$")
+_NATIVE_FLAG = re.compile(r"-m(?:arch|cpu)=native\b")
+_TURNED_OFF = re.compile(r"(?i)-D(?:GGML|LLAMA)_NATIVE(?::\w+)?=(?:OFF|0|FALSE|NO|N)\b")
+_LEVELS_UP = 4
+
+
+def cmake_folder_of(file: str) -> Path | None:
+    """The CMake build folder that the file lies in."""
+    parents = Path(file).resolve().parents[:_LEVELS_UP]
+    return next((folder for folder in parents if (folder / CMAKE_CACHE).is_file()), None)
+
+
+def is_native_cmake_build(folder: Path) -> bool:
+    cache = read_text(folder / CMAKE_CACHE) or ""
+    settings = "\n".join(line for line in cache.splitlines() if not line.startswith("//"))
+    with contextlib.suppress(OSError):
+        settings += "\n" + (folder / "compile_commands.json").read_text(errors="replace")
+    return bool(_NATIVE_OPTION.search(settings) or _NATIVE_FLAG.search(settings))
+
+
+def is_native(file: str) -> bool | None:
+    """None where neither a record of rocmdoctor's nor CMake's cache is there to tell."""
+    if stored := stored_build_of(file):
+        record = read_record(Path(stored, RECORD))
+        if record and record.is_native is not None:
+            return record.is_native
+        # The first release did not record it. Its log begins with the options that it passed.
+        return not _TURNED_OFF.search(read_text(Path(stored, "build.log")) or "")
+    folder = cmake_folder_of(file)
+    return is_native_cmake_build(folder) if folder else None
