@@ -1,16 +1,14 @@
 """What a build of llama.cpp can do, told from the strings in its files."""
 
 import contextlib
-import mmap
 
 from rocmdoctor.binaries import elf
 from rocmdoctor.binaries.blob import open_blob
+from rocmdoctor.binaries.loader import read_dynamic
 from rocmdoctor.errors import InputError
 from rocmdoctor.facts.program import Program
 from rocmdoctor.text import file_name
 
-# A program's own strings come before its GPU code, which can run to gigabytes.
-_SEARCHED_BYTES = 64 << 20
 # With these in sight, the table of architectures is. Old builds compile its names into code.
 _MARKS_OF_THE_TABLE = (b"unknown model architecture", b"falcon\0", b"gptneox\0", b"gemma\0")
 
@@ -21,12 +19,22 @@ def has_fit_option(program: Program) -> bool:
     # This library is younger than the option, and its name is known from a snapshot too.
     if any(file_name(path).startswith("libllama-common.") for path in program.libraries):
         return True
-    with (
-        contextlib.suppress(OSError, ValueError),
-        open(program.path, "rb") as file,
-        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
-    ):
-        return data.find(b"LLAMA_ARG_FIT", 0, _SEARCHED_BYTES) >= 0
+    return _holds_string(program.path, b"LLAMA_ARG_FIT")
+
+
+def is_llama_cpp(path: str) -> bool:
+    """Whether the program links llama.cpp's library, or has it built in. ggml alone is not enough:
+    whisper.cpp has a `main` and a `server` too."""
+    with contextlib.suppress(InputError, OSError):
+        dynamic = read_dynamic(path)
+        if dynamic and any(file_name(name).startswith("libllama") for name in dynamic.needed):
+            return True
+    return _holds_string(path, b"llama_model_load")  # Its log has had this name since March 2023.
+
+
+def _holds_string(path: str, text: bytes) -> bool:
+    with contextlib.suppress(InputError, OSError), open_blob(path) as blob:
+        return blob.head(len(elf.MAGIC)) == elf.MAGIC and text in elf.read_constants(blob)
     return False
 
 

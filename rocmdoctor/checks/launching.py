@@ -1,6 +1,6 @@
 """Whether `run` starts a program, and with what change of environment."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from rocmdoctor.checks.case import gpu_label
@@ -8,7 +8,7 @@ from rocmdoctor.checks.general import guess_note
 from rocmdoctor.checks.renumbering import DEVICE_NAME, as_found, corrected_arguments, named_gpus
 from rocmdoctor.checks.verdict import Verdict, assess
 from rocmdoctor.facts.llama_args import LlamaArgs
-from rocmdoctor.facts.program import Program
+from rocmdoctor.facts.program import CPU, Program
 from rocmdoctor.finding import Finding, command, steps
 from rocmdoctor.runtime import filters
 from rocmdoctor.runtime.hip import rules_for
@@ -16,6 +16,9 @@ from rocmdoctor.runtime.hip_devices import enumerate_hip
 from rocmdoctor.runtime.outcomes import Plan
 from rocmdoctor.runtime.overrides import soundness
 from rocmdoctor.runtime.predict import meant_vendors, predict
+
+# Writes the user's command line again, under a plan and with other arguments for the program.
+Spell = Callable[[Plan, Sequence[str]], str]
 
 UNCHANGED = Plan("unknown")
 _ONLY_PRINTS = (
@@ -29,12 +32,29 @@ class Decision:
     plan: Plan | None  # None: it declines.
     findings: Sequence[Finding] = ()  # Why it declines, or what to warn of first.
     only_prints: bool = False
+    plan_if_forced: Plan = UNCHANGED
 
 
 def decide(
-    verdict: Verdict, args: LlamaArgs, run_command: Sequence[str], *, allow_risky: bool = False
+    verdict: Verdict, args: LlamaArgs, spell: Spell, *, allow_risky: bool = False
 ) -> Decision:
-    """`run_command` is the command line up to the program's name, for a corrected one."""
+    decision = _decide_for_gpus(verdict, args, spell, allow_risky)
+    wrong_on = verdict.program.wrong_results_on if verdict.program else ()
+    if wrong_on and decision.plan and not decision.only_prints:
+        wrong = [f for f in _errors(under(decision.plan, verdict)) if f.id == "wrong-results"]
+        if wrong and (CPU in wrong_on or not _asks_for_other_devices(args)):
+            return Decision(None, wrong, plan_if_forced=decision.plan)
+    return decision
+
+
+def _asks_for_other_devices(args: LlamaArgs) -> bool:
+    """With --device none, or with another back end's device."""
+    return not any(each == "auto" or DEVICE_NAME.search(each) for each in args.device_lists)
+
+
+def _decide_for_gpus(
+    verdict: Verdict, args: LlamaArgs, spell: Spell, allow_risky: bool
+) -> Decision:
     program, plan = verdict.program, verdict.plan
     if plan and args.has("--list-devices"):
         return Decision(_keeping_numbers(verdict, plan), only_prints=True)
@@ -43,19 +63,18 @@ def decide(
     if not program or not verdict.machine.has_gpu_hardware:
         return Decision(UNCHANGED)
     if program.uses_ggml:
-        # none, or another back end's
-        if not any(each == "auto" or DEVICE_NAME.search(each) for each in args.device_lists):
+        if _asks_for_other_devices(args):
             crashes_at_start = (
                 verdict.prediction.outcome == "fails" and not verdict.prediction.devices
             )
             return Decision((plan or _hiding_all(verdict)) if crashes_at_start else UNCHANGED)
-        if chosen := _for_named_gpus(verdict, args, run_command, allow_risky):
+        if chosen := _for_named_gpus(verdict, args, spell, allow_risky):
             return chosen
         if not plan and args.offloads_no_layers:
             # Even so, llama.cpp sends long prompts to a GPU.
             return Decision(_hiding_all(verdict))
         if plan and (corrected := corrected_arguments(verdict, plan, args)) is not None:
-            return _renumbered(verdict, plan, [*run_command, *corrected])
+            return _renumbered(verdict, plan, spell(plan, corrected))
     if plan:
         return Decision(plan, [*_new_names(verdict, plan, args), *left_by(plan, verdict)])
     errors = _errors(verdict)
@@ -86,7 +105,7 @@ def _keeping_numbers(verdict: Verdict, plan: Plan) -> Plan:
 
 
 def _for_named_gpus(
-    verdict: Verdict, args: LlamaArgs, run_command: Sequence[str], allow_risky: bool
+    verdict: Verdict, args: LlamaArgs, spell: Spell, allow_risky: bool
 ) -> Decision | None:
     """Where options name AMD GPUs that the plan leaves out or leaves without code, plan anew."""
     machine, named = verdict.machine, set(named_gpus(verdict, args))
@@ -111,7 +130,7 @@ def _for_named_gpus(
     env = anew.plan.apply(env)
     plan = Plan.between(machine.env, env, predict(machine, verdict.program, env))
     if (corrected := corrected_arguments(verdict, plan, args)) is not None:
-        return _renumbered(verdict, plan, [*run_command, *corrected])
+        return _renumbered(verdict, plan, spell(plan, corrected))
     return Decision(plan, [f for f in _warnings(under(plan, verdict)) if f.id != "igpu-selected"])
 
 
@@ -187,12 +206,12 @@ def _hiding_all(verdict: Verdict) -> Plan:
     return Plan.between(machine.env, env, predict(machine, program, env))
 
 
-def _renumbered(verdict: Verdict, plan: Plan, corrected: Sequence[str]) -> Decision:
+def _renumbered(verdict: Verdict, plan: Plan, corrected_command: str) -> Decision:
     kept = {device.gpu for device in plan.prediction.devices}
     hidden = [device.gpu for device in verdict.prediction.devices if device.gpu not in kept]
     without = f", without {gpu_label(verdict.machine, hidden)}" if hidden else ""
     # The new numbers hold only under the plan, so the command carries it.
-    fix = steps(f"As the GPUs are numbered then{without}:", command(plan.command(corrected)))
+    fix = steps(f"As the GPUs are numbered then{without}:", command(corrected_command))
     message = (
         f"To work, this launch {plan.describe()}, which changes the GPUs that --device, "
         "--main-gpu or --tensor-split name."

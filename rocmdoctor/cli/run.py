@@ -1,5 +1,6 @@
 """rocmdoctor run: plan, say what changes, launch."""
 
+import contextlib
 import errno
 import os
 import signal
@@ -13,7 +14,7 @@ import typer
 from rocmdoctor.cli import output
 from rocmdoctor.cli.options import AllowRisky, require_linux
 from rocmdoctor.errors import DoctorError, InputError, ProgramNotFoundError, from_os_error
-from rocmdoctor.finding import Finding
+from rocmdoctor.finding import Finding, has_error
 
 if TYPE_CHECKING:
     from rocmdoctor.checks.verdict import Verdict
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 EXAMPLES = (
     "rocmdoctor run -- main -m model.gguf -p Hello",
     "rocmdoctor run --exec -- llama-server -m model.gguf",
-    "rocmdoctor run --for llama-server -- numactl -N0 llama-server -m model.gguf",
+    "rocmdoctor run --for llama-server -- ./start.sh",
 )
 # Whatever follows the program's name is the program's, with or without a --.
 CONTEXT = {"allow_interspersed_args": False}
@@ -42,7 +43,7 @@ def command(
         bool, typer.Option("--exec", help="Become the program, as a service should.")
     ] = False,
     force: Annotated[
-        bool, typer.Option("--force", help="Launch, unchanged, where it would decline.")
+        bool, typer.Option("--force", help="Start the program where it would decline.")
     ] = False,
     plan_for: Annotated[
         str | None,
@@ -52,38 +53,47 @@ def command(
 ) -> None:
     """Start a program with the environment that makes it work on the GPU."""
     require_linux("run")
-    from rocmdoctor.checks.launching import UNCHANGED, decide
+    from rocmdoctor.checks.launching import decide
     from rocmdoctor.checks.verdict import assess
     from rocmdoctor.facts.llama_args import LlamaArgs
     from rocmdoctor.launch.child import own_environment
+    from rocmdoctor.launch.wrappers import real_command
     from rocmdoctor.probes.machine import probe
 
-    env, (name, *arguments) = own_environment(), words
-    path = _executable(name, env)
-    machine = probe(env=env)
-    program, findings = _subject(name, path, arguments, plan_for, machine, env)
-    verdict = assess(machine, program, allow_risky=allow_risky)
-    args = LlamaArgs.of([path, *arguments], env, is_wrapped=not program or program.path != path)
+    env = own_environment()
+    real, path = real_command(words, _executable(words[0], env), env)
     own_options = ["--allow-risky"] * allow_risky + (["--for", plan_for] if plan_for else [])
-    decision = decide(
-        verdict, args, ["rocmdoctor", "run", *own_options, "--", name], allow_risky=allow_risky
-    )
-    findings += decision.findings
-    if decision.plan is None and not force:
-        output.show_findings(findings, stderr=True)
-        _say(f"not starting {path}; --force starts it as it is.")
-        raise typer.Exit(DECLINED)
-    if not decision.only_prints and arguments:
-        from rocmdoctor.model_review import review_model
 
-        findings = review_model(None, args, verdict, launching=True).joined_to(findings)
-    plan = decision.plan or UNCHANGED
+    def spell(plan: "Plan", arguments: Sequence[str]) -> str:
+        corrected = real.with_arguments(arguments).under(plan)[1:]
+        return plan.command(["rocmdoctor", "run", *own_options, "--", words[0], *corrected])
+
+    plan_for = os.path.abspath(plan_for) if plan_for and "/" in plan_for else plan_for
+    with contextlib.nullcontext() if real.folder == "." else contextlib.chdir(real.folder):
+        machine = probe(env=real.env)
+        name = words[real.position]
+        program, findings = _subject(name, path, real.arguments, plan_for, machine, real.env)
+        verdict = assess(machine, program, allow_risky=allow_risky)
+        is_wrapped = not program or program.path != path
+        args = LlamaArgs.of([path, *real.arguments], real.env, is_wrapped=is_wrapped)
+        decision = decide(verdict, args, spell, allow_risky=allow_risky)
+        findings += decision.findings
+        declines = decision.plan is None
+        if args.may_name_model and not decision.only_prints and (force or not declines):
+            from rocmdoctor.model_review import review_model
+
+            review = review_model(None, args, verdict, launching=True)
+            findings, declines = review.joined_to(findings), declines or has_error(review.findings)
     output.show_findings(findings, stderr=True)
+    if declines and not force:
+        _say(f"not starting {path}; --force starts it all the same.")
+        raise typer.Exit(DECLINED)
+    plan = decision.plan or decision.plan_if_forced
     _say(f"{path}: {plan.describe()}" + ", to stay on the CPU" * (plan.outcome == "cpu"))
     if dry_run:
-        output.line(plan.command([path, *arguments]), stderr=True)
+        output.line(plan.command(real.under(plan)), stderr=True)
         return
-    ending = _launch([path, *arguments], plan.apply(env), replace_self or not sys.stderr)
+    ending = _launch(real.under(plan), plan.apply(env), replace_self or not sys.stderr)
     if ending.status and not ending.was_interrupted and ending.signal_number != signal.SIGPIPE:
         _diagnose(ending, verdict, plan, allow_risky)
     raise typer.Exit(ending.status)

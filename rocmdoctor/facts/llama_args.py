@@ -68,6 +68,10 @@ class LlamaArgs:
         return replace(self, words=(*words, *([spelt, value] if value else [])))
 
     @property
+    def may_name_model(self) -> bool:
+        return bool(self.words) or "LLAMA_ARG_MODEL" in self.env
+
+    @property
     def gpu_layers(self) -> str | None:
         return self.value(*_GPU_LAYERS, variable="LLAMA_ARG_N_GPU_LAYERS")
 

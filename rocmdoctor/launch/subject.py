@@ -16,7 +16,7 @@ from rocmdoctor.errors import InputError, ProgramNotFoundError
 from rocmdoctor.facts.llama_args import LLAMA_PROGRAM
 from rocmdoctor.facts.machine import Machine
 from rocmdoctor.facts.program import Program
-from rocmdoctor.launch.resolve import find_program
+from rocmdoctor.launch.resolve import TODAYS_NAMES, find_program
 
 _PYTHON = re.compile(r"(?:python|pypy)([0-9.]*)t?")
 # Programs that start another one, or that run whatever they are given.
@@ -36,9 +36,9 @@ def named_subject(name: str | None, machine: Machine, env: Mapping[str, str]) ->
     if name is None:
         return installed_program(env, machine.installs)
     try:
-        path = os.fspath(find_program(name, env))
+        path = os.fspath(find_program(name, env, [machine]))
     except ProgramNotFoundError:
-        if not os.path.exists(name):
+        if name in TODAYS_NAMES or not os.path.exists(name):
             raise
         path = name = os.path.abspath(name)
     program = subject_of(path, (), machine, env)

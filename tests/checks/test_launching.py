@@ -16,7 +16,7 @@ def decision(gpus, arguments="", program=None, **env):
     verdict = assess(machine(gpus, **env), program or llama())
     argv = [verdict.program.guessed_for or verdict.program.path, *shlex.split(arguments)]
     args = LlamaArgs.of(argv, {}, is_wrapped=bool(verdict.program.guessed_for))
-    return decide(verdict, args, ["run"])
+    return decide(verdict, args, lambda plan, words: plan.command(["run", *words]))
 
 
 def outcome(found):

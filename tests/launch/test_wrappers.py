@@ -1,0 +1,93 @@
+"""`run` plans for the program behind env, nice and their like."""
+
+import os
+import shlex
+
+import pytest
+
+from tests.builders.toys import write_tool
+from tests.support import execute
+
+OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
+WRAPPERS = [
+    "nice",
+    "nice -n 5 --",
+    "nice -5",
+    "nice --adj 5",
+    "env -u A B=1",
+    "timeout -k5 --signal INT 1m",
+    "taskset -c 0",
+    "taskset 1",
+    "stdbuf -oL -e 0",
+    "ionice -tc 3",
+    "chrt --idle 0",
+    "choom -n 100 --",
+    "prlimit --nofile=512 -c0",
+    "flock -w 5 /tmp",
+    f"setarch {os.uname().machine} -R",
+    "setsid -w nohup",
+    "/usr/bin/env nice timeout 60 stdbuf -o0",
+]
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_the_program_is_the_one_that_the_real_wrapper_starts(tmp_path, wrapper):
+    from rocmdoctor.launch.wrappers import real_command
+
+    env = {"PATH": write_tool(tmp_path, "program", 'echo "$0" "$@"')}
+    words = [*shlex.split(wrapper), "program", "nice", "1"]
+    first = execute(["sh", "-c", f"command -v {words[0]}"]).stdout.strip()
+    command, path = real_command(words, first, env)
+    assert execute(words, env=env).stdout.split() == [path, *command.arguments]
+
+
+@pytest.mark.parametrize(
+    "wrapper", ["nice", "timeout 60 taskset -c 0", "numactl -N 0 --membind 0", "strace -f -o log"]
+)
+def test_an_unsound_override_is_unset_behind_a_wrapper(lab, tmp_path, wrapper):
+    for absent in ("numactl", "strace"):  # The lab has neither, and a dry run starts nothing.
+        write_tool(tmp_path, absent, "exit 1")
+    env = {OVERRIDE: "10.3.0", "PATH": f"/usr/bin:{tmp_path}"}
+    words = ("run", "--dry-run", "--", *wrapper.split(), "llama-completion")
+    result = lab.doctor("gfx1010", *words, env=env)
+    assert f"/usr/bin/llama-completion: unsets {OVERRIDE}" in result.text
+    assert "guess" not in result.text
+    assert lab.doctor("gfx1201", *words, env=env).returncode == 125
+
+
+@pytest.mark.parametrize(
+    ("gpu", "wrapper", "claims"),
+    [
+        ("gfx1010", f"env {OVERRIDE}=10.3.0", "gfx1010"),
+        ("gfx1031", f"env {OVERRIDE}=11.0.0 nice", "gfx1030"),
+        ("gfx1031", f"nice env -u {OVERRIDE}", "gfx1030"),
+    ],
+)
+def test_env_cannot_undo_the_plan(lab, hip_probe, gpu, wrapper, claims):
+    result = lab.doctor(gpu, "run", "--", *wrapper.split(), hip_probe("gfx1010 gfx1030"))
+    assert (result.returncode, claims in result.stdout) == (0, True), result.text
+
+
+def test_env_may_clear_the_variables_and_change_the_folder(lab, tmp_path):
+    write_tool(tmp_path / "there", "show", "printenv; pwd")
+    words = ("env", "-i", "-C", tmp_path / "there", "./show")
+    result = lab.doctor("gfx1031", "run", "--for", "/usr/bin/llama-cli", "--", *words)
+    assert {f"{OVERRIDE}=10.3.0", str(tmp_path / "there")} <= set(result.stdout.split())
+
+
+def test_a_corrected_command_holds_behind_env(lab):
+    words = ("env", "HIP_VISIBLE_DEVICES=0,1", "llama-cli", "--device", "ROCm1")
+    declined = lab.doctor("gfx1201 gfx1100", "run", "--dry-run", "--", *words)
+    (pasted,) = (line for line in declined.stderr.splitlines() if "rocmdoctor run" in line)
+    script = f'rocmdoctor() {{ shift; {lab.python} -m rocmdoctor run --dry-run "$@"; }}; {pasted}'
+    again = lab.run("gfx1201 gfx1100", "bash", "-c", script)
+    assert (declined.returncode, again.returncode) == (125, 0)
+    assert again.stderr.strip().endswith("HIP_VISIBLE_DEVICES=1 llama-cli --device ROCm0")
+
+
+@pytest.mark.parametrize(
+    "words", ["nice absent-program", "taskset -p 1", "env -S 'nice true'", "env"]
+)
+def test_what_cannot_be_read_is_left_to_the_wrapper(lab, words):
+    result = lab.doctor("gfx1201", "run", "--", *shlex.split(words))
+    assert result.returncode == lab.run("gfx1201", *shlex.split(words)).returncode
