@@ -1,10 +1,10 @@
 """The libraries that the program loads, and the kernel folders beside them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from rocmdoctor.checks.case import Case
 from rocmdoctor.checks.packages import install_hint
-from rocmdoctor.facts.program import MissingLibrary
+from rocmdoctor.facts.program import PACKAGE_STORES, MissingLibrary, TensileFolder
 from rocmdoctor.finding import Finding, Severity, command, steps
 from rocmdoctor.runtime import hip_code
 from rocmdoctor.text import file_name, listing, shell_word
@@ -16,8 +16,6 @@ _PACKAGES = {
     "libhipblas": "hipblas-dev",
     "libcuda": "nvidia-driver",
 }
-# These keep each library of one release in a folder of its own.
-_PACKAGE_STORES = ("/nix/store/", "/gnu/store/", "/spack/", "/_rocm_sdk_")
 _HANDS_OVER_TO_HIPBLASLT = ("gfx1200", "gfx1201")
 
 
@@ -79,7 +77,7 @@ def mixed_installs(case: Case) -> Iterator[Finding]:
     files = case.program.rocm_files if case.program and case.hardware("amd") else ()
     folders: dict[str, list[str]] = {}
     for path in files:
-        store = next((store for store in _PACKAGE_STORES if store in path), None)
+        store = next((store for store in PACKAGE_STORES if store in path), None)
         # Fedora has kept rocBLAS for each family of GPUs in a folder of its own.
         folder = path.rpartition("/")[0].partition("/rocm/gfx")[0]
         folders.setdefault(store or folder, []).append(file_name(path))
@@ -114,14 +112,20 @@ def incomplete_tensile_files(case: Case) -> Iterator[Finding]:
     if not case.plan or not case.program:
         return
     folder = hip_code.folder_in_use(case.program.rocblas, case.plan.apply(case.machine.env))
-    used = dict.fromkeys(device.target for device in case.plan.prediction.devices if device.used)
-    if folder and (lacking := [target for target in used if target in folder.incomplete]):
-        message = (
-            f"The index for {listing(lacking)} in {folder.path} is empty, or has no kernel files "
-            "beside it. rocBLAS will fail once a prompt is long enough to reach it."
-        )
-        fix = "Install rocBLAS again, whole. An index copied from another target does not work."
-        yield Finding("blas-library-missing", "warning", message, fix=fix)
+    used = (device.target for device in case.plan.prediction.devices if device.used)
+    if folder and (finding := incomplete_folder(folder, used)):
+        yield finding
+
+
+def incomplete_folder(folder: TensileFolder, targets: Iterable[str]) -> Finding | None:
+    if not (lacking := [target for target in targets if target in folder.incomplete]):
+        return None
+    message = (
+        f"The index for {listing(lacking)} in {folder.path} is empty, or has no kernel files "
+        "beside it. rocBLAS will fail once a prompt is long enough to reach it."
+    )
+    fix = "Install rocBLAS again, whole. An index copied from another target does not work."
+    return Finding("blas-library-missing", "error", message, fix=fix)
 
 
 def hipblaslt_folder(case: Case) -> Iterator[Finding]:

@@ -1,7 +1,9 @@
 """rocmdoctor package"""
 
+import contextlib
 import dataclasses
 import os
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,6 +11,7 @@ import typer
 
 from rocmdoctor.cli import output
 from rocmdoctor.cli.options import AllowRisky, Json, Snapshots, require_linux
+from rocmdoctor.errors import InputError
 from rocmdoctor.finding import worst_first
 from rocmdoctor.text import listing, shell_line, size_text
 
@@ -37,29 +40,42 @@ def command(
     from rocmdoctor.builders.package.pipeline import package
     from rocmdoctor.cli.build_progress import ShownProgress
     from rocmdoctor.launch.resolve import find_program
+    from rocmdoctor.outputs import is_standard_output
     from rocmdoctor.probes.machine import probe
-    from rocmdoctor.snapshot import read_snapshots
+    from rocmdoctor.snapshot_folders import read_snapshots
 
-    paths = [find_program(name, os.environ) for name in programs]
-    if snapshots:
-        machines = [(each.label, each.machine) for each in read_snapshots(snapshots)]
-    else:
-        machines = [("this machine", probe())]
+    takes_stdout = is_standard_output(archive) and not archive.is_char_device()
+    if takes_stdout and as_json:
+        raise InputError("The archive and --json cannot both go to standard output.")
+    stored, left_out = read_snapshots(snapshots or ())
+    machines = [(each.label, each.machine) for each in stored] or [("this machine", probe())]
+    paths = [find_program(name, os.environ, [each for _, each in machines]) for name in programs]
     with ShownProgress(warn_early=False) as progress:
-        report = package(paths, machines, archive, os.environ, progress, allow_risky=allow_risky)
-    findings = worst_first(dict.fromkeys(progress.findings))
+        report = package(
+            paths,
+            machines,
+            archive,
+            os.environ,
+            progress,
+            for_others=bool(stored),
+            allow_risky=allow_risky,
+        )
+    findings = worst_first(dict.fromkeys([*left_out, *progress.findings]))
     if as_json:
         output.write_json({**dataclasses.asdict(report), "findings": findings})
     else:
-        _show(report)
-        if findings:
-            output.line()
-            output.show_findings(findings)
+        with contextlib.redirect_stdout(sys.stderr if takes_stdout else sys.stdout):
+            _show(report)
+            if findings:
+                output.line()
+                output.show_findings(findings)
     output.finish(findings)
 
 
 def _show(report: "Report") -> None:
     sizes = f"{size_text(report.archive_bytes)}; {size_text(report.unpacked_bytes)} unpacked"
+    for source in dict.fromkeys(licence.source for licence in report.licences):
+        output.line(f"Took the licence {source}")
     output.line(("Wrote ", "bold"), f"{report.artifact} ({sizes})")
     needs = f" It needs glibc {report.glibc} or later." if report.glibc else ""
     output.paragraph(f"It has code for {listing(report.targets or ['the CPU'])}.{needs} To use it:")

@@ -7,6 +7,7 @@ import posixpath
 import tarfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO
 
 import zstandard
@@ -83,6 +84,7 @@ class Archive:
 
     def __init__(self, write: Callable[[bytes | bytearray], object], top: str) -> None:
         self.files: list[Stored] = []
+        self.compressed_bytes = 0
         self._write, self._top = write, top
         self._folders: set[str] = set()
 
@@ -147,5 +149,21 @@ def _make_sparse(member: tarfile.TarInfo, spans: Sequence[Span], size: int) -> b
 @contextlib.contextmanager
 def writing(stream: IO[bytes], top: str) -> Iterator[Archive]:
     compressor = zstandard.ZstdCompressor(compression_params=_COMPRESSION).compressobj()
-    yield Archive(lambda data: stream.write(compressor.compress(data)), top)
-    stream.write(compressor.compress(bytes(2 * tarfile.BLOCKSIZE)) + compressor.flush())
+
+    def write(compressed: bytes) -> None:
+        archive.compressed_bytes += stream.write(compressed)
+
+    archive = Archive(lambda data: write(compressor.compress(data)), top)
+    yield archive
+    write(compressor.compress(bytes(2 * tarfile.BLOCKSIZE)) + compressor.flush())
+
+
+def is_bundle(path: Path) -> bool:
+    """Whether `writing` made the file: it begins with a folder that has our fixed date."""
+    with path.open("rb") as file:
+        try:
+            block = zstandard.ZstdDecompressor().stream_reader(file).read(tarfile.BLOCKSIZE)
+            first = tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape")
+        except (zstandard.ZstdError, tarfile.HeaderError):
+            return False
+    return first.isdir() and first.mtime == _TIME

@@ -11,6 +11,7 @@ from rocmdoctor.runtime.hip_rules import HipRules
 from rocmdoctor.runtime.outcomes import Device
 from rocmdoctor.runtime.overrides import soundness, substitutes
 from rocmdoctor.runtime.planner import Plan, plan
+from rocmdoctor.runtime.suitability import as_hardware
 from rocmdoctor.targets import SPIRV, chips, processor, target_order
 
 XNACK = "HSA_XNACK"
@@ -57,12 +58,6 @@ def folder_to_pack(folder: TensileFolder) -> TensileFolder:
 
 def as_packed(program: Program) -> Program:
     return replace(program, rocblas=program.rocblas and folder_to_pack(program.rocblas))
-
-
-def as_hardware(machine: Machine) -> Machine:
-    """A bundle outlives today's variables and permissions."""
-    gpus = tuple(replace(gpu, render=None) for gpu in machine.gpus)
-    return replace(machine, gpus=gpus, env={}, host=replace(machine.host, kfd=None))
 
 
 def served_gpus(machine: Machine, program: Program, allow_risky: bool) -> dict[int, str]:

@@ -56,7 +56,7 @@ class Closure:
 def read_closure(path: str, env: Mapping[str, str]) -> Closure:
     env = {name: value for name, value in env.items() if name not in _NOT_THE_PROGRAMS}
     path, env = layout.behind_launcher(path, env) or (path, env)
-    program = load_program(path, env)
+    program = load_program(path, env, in_current_folder=False)
     if program.kind != "executable":
         raise InputError(f"{path} is a {program.kind}, and only programs can be packaged.")
     absent = {library.name for library in program.missing if _DRIVER.match(library.name)}
@@ -67,7 +67,7 @@ def read_closure(path: str, env: Mapping[str, str]) -> Closure:
         for name in map(os.path.basename, absent):
             Path(stand_ins, name).write_bytes(_empty_library(path))
         env["LD_LIBRARY_PATH"] = ":".join(filter(None, (env.get("LD_LIBRARY_PATH"), stand_ins)))
-        return _closure(load_program(path, env), env)
+        return _closure(load_program(path, env, in_current_folder=False), env)
 
 
 def _empty_library(like: str) -> bytes:

@@ -1,18 +1,30 @@
 """Finds the licence files of what is bundled, and the system package that each file came from."""
 
-import glob
 import os
 import re
 import shutil
+import stat
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rocmdoctor.probes.files import read_text
+from rocmdoctor.binaries.provenance import RECORD
+from rocmdoctor.builders.tuning import CMAKE_CACHE, cmake_folder_of
+from rocmdoctor.probes.files import names_in, read_text
 from rocmdoctor.process import run_tool
 
-_LICENCE_NAME = re.compile(r"(licen[cs]e|copying|copyright|notice|eula)", re.IGNORECASE)
-_LEVELS_UP = 4
+# LICENSE, COPYING.LIB, LICENSE-MIT.txt and NOTICE.md, but not license.key or notice-to-quit.txt.
+_LICENCE_NAME = re.compile(
+    r"(?:licen[cs]es?|copying|copyright|notices?|eula)"
+    r"(?:[-._](?:(?:a|l)?gpl|mit|bsd|apache|mpl|isc|zlib|llvm|lib|lesser|runtime|third[-_]?party)"
+    r"[-0-9.v]*(?:clause)?|[0-9])?(?:\.(?:txt|md|rst))?",
+    re.IGNORECASE,
+)
+# The folders that lie between the top of a tree and the programs and libraries in it.
+_INNER_FOLDER = re.compile(
+    r"s?bin|lib(32|64|exec)?|build([-_].*)?|Release|Debug|targets|\w+-linux(-gnu)?"
+)
+_MARKS_OF_A_TOP = ("CMakeLists.txt", ".git", RECORD)
 _TOOL_SECONDS = 30
 
 
@@ -27,7 +39,7 @@ def find_origins(files: Sequence[str]) -> dict[str, Origin]:
     """For each file whose origin can be told."""
     origins = _from_dpkg(files)
     for file in files:
-        if origin := origins.get(file) or _from_rpm(file) or _from_folders_above(file):
+        if origin := origins.get(file) or _from_rpm(file) or _from_own_tree(file):
             origins[file] = origin
     return origins
 
@@ -57,7 +69,7 @@ def _from_dpkg(files: Sequence[str]) -> dict[str, Origin]:
         cited = re.findall(r"/usr/share/common-licenses/[\w.+-]*\w", read_text(notice) or "")
         licences = tuple(filter(os.path.isfile, (notice, *sorted(set(cited)))))
         # AMD's packages keep theirs under /opt/rocm.
-        nearby = None if licences else _from_folders_above(file)
+        nearby = None if licences else _from_own_tree(file)
         origins[file] = Origin(name, versions.get(package), nearby.licences if nearby else licences)
     return origins
 
@@ -71,26 +83,49 @@ def _from_rpm(file: str) -> Origin | None:
     return Origin(name, version, licences) if licences else None
 
 
-def _from_folders_above(file: str) -> Origin | None:
-    """A source tree's or a toolkit's own licence, or its part of an install's share/ folder."""
+def _from_own_tree(file: str) -> Origin | None:
+    """The licence of the file's own source or install tree, or its part of that tree's share/."""
     stem = _letters(os.path.basename(file).removeprefix("lib").partition(".so")[0])
-    for top in Path(file).parents[:_LEVELS_UP]:
+    for top in _own_folders(Path(file).resolve()):
         shared = [f for kind in ("licenses", "doc") for f in sorted(top.glob(f"share/{kind}/*"))]
         alike = [f for f in shared if len(name := _letters(f.name)) > 2 and name in stem]
         alike.sort(key=lambda folder: -len(folder.name))
-        # A licence that lies in one of these is no particular program's.
-        is_common = len(top.parents) < 2 or top == Path(os.path.expanduser("~"))
-        for folder in alike + [top] * (not is_common):
-            if licences := tuple(_licences_in(folder)):
+        for folder in alike if _holds_many_programs(top) else [*alike, top]:
+            if licences := tuple(_licences_in(folder, file)):
                 return Origin(folder.name, None, licences)
     return None
+
+
+def _own_folders(file: Path) -> Iterator[Path]:
+    """From the file's folder up to the top of its tree, and never beyond."""
+    build = cmake_folder_of(str(file))
+    cache = read_text(build / CMAKE_CACHE) if build else None
+    if source := re.search(r"(?m)^CMAKE_HOME_DIRECTORY:INTERNAL=(/.*)$", cache or ""):
+        yield Path(source[1])
+        if os.path.isdir(source[1]):  # Otherwise the tree has been moved, with the build in it.
+            return
+    for folder in file.parents:
+        yield folder
+        is_top = any(os.path.exists(folder / mark) for mark in _MARKS_OF_A_TOP)
+        if is_top or not _INNER_FOLDER.fullmatch(folder.name):
+            return
+
+
+def _holds_many_programs(folder: Path) -> bool:
+    """A licence that lies in such a folder is no particular program's."""
+    home = Path(os.path.expanduser("~")).resolve()
+    shared = (home, home / "bin", home / ".local", home / "Downloads", Path("/usr/local"))
+    return len(folder.parents) < 2 or folder in shared
 
 
 def _letters(name: str) -> str:
     return re.sub(r"[^a-z]", "", name.lower())
 
 
-def _licences_in(folder: Path) -> Iterator[str]:
-    for path in sorted(glob.glob(os.path.join(glob.escape(os.fspath(folder)), "*"))):
-        if _LICENCE_NAME.match(os.path.basename(path)) and os.path.isfile(path):
-            yield path
+def _licences_in(folder: Path, program: str) -> Iterator[str]:
+    public = os.stat(program).st_mode & stat.S_IROTH
+    for path in (folder / name for name in names_in(folder) if _LICENCE_NAME.fullmatch(name)):
+        # A link may lead to anything, and a file that is more private than the program is a key.
+        is_inside = path.is_file() and path.resolve().is_relative_to(folder.resolve())
+        if is_inside and path.stat().st_mode & public == public and os.access(path, os.R_OK):
+            yield str(path)

@@ -1,40 +1,22 @@
-"""What the user should know about a bundle, and why one cannot be made."""
+"""What the user should know about a bundle."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from rocmdoctor.builders.package.coverage import Row, as_hardware
+from rocmdoctor.builders.package.coverage import Row
 from rocmdoctor.builders.package.libraries import Closure, Member
 from rocmdoctor.builders.package.licences import Origin
 from rocmdoctor.checks.verdict import assess
-from rocmdoctor.errors import DoctorError
 from rocmdoctor.facts.machine import Machine
 from rocmdoctor.facts.program import Program
-from rocmdoctor.finding import Finding, command, steps
+from rocmdoctor.finding import Finding, command
+from rocmdoctor.runtime.suitability import as_hardware
 from rocmdoctor.text import file_name, listing, shell_line
 
 
 def about_machines(
-    program: Program,
-    machines: Sequence[tuple[str, Machine]],
-    served: Sequence[Mapping[int, str]],
-    allow_risky: bool,
+    program: Program, machines: Sequence[tuple[str, Machine]], served: Sequence[Mapping[int, str]]
 ) -> Iterator[Finding]:
-    """Raises where the bundle would be of no use on a machine that it is for."""
-    if not program.vendors and not any(library.vendor for library in program.missing):
-        return
-    if "amd" in program.vendors and not any(machine.gpus for _, machine in machines):
-        raise DoctorError(
-            f"There is no GPU on {listing((label for label, _ in machines), 'or')}, so nothing "
-            f"says which of {program.name}'s targets to keep.",
-            id="no-gpu",
-            fix=steps(
-                "Run this on each machine that the bundle is for, then name the files with --from:",
-                command("rocmdoctor snapshot -o machine.json"),
-            ),
-        )
     for (label, machine), gpus in zip(machines, served, strict=True):
-        if machine.gpus and not gpus and not program.other_backends:
-            raise _refusal(program, label, machine, allow_risky)
         left_out = [
             gpu.target
             for index, gpu in enumerate(machine.gpus)
@@ -43,14 +25,9 @@ def about_machines(
         if left_out:
             message = f"{program.name} cannot use the {listing(left_out)} on {label}."
             yield Finding("binary-missing-arch", "warning", message, fix=_check(program))
-
-
-def _refusal(program: Program, label: str, machine: Machine, allow_risky: bool) -> DoctorError:
-    findings = assess(as_hardware(machine), program, allow_risky=allow_risky).findings
-    unexplained = Finding("binary-missing-arch", "error", "", fix=_check(program))
-    cause = next((finding for finding in findings if finding.severity != "info"), unexplained)
-    message = f"A bundle of {program.name} would not run on {label}'s GPU. {cause.message}"
-    return DoctorError(message.strip(), id=cause.id, fix=cause.fix, evidence=cause.evidence)
+        # Inside the bundle they lie in one folder, so this is the last time that it shows.
+        findings = assess(as_hardware(machine), program).findings if gpus else ()
+        yield from (finding for finding in findings if finding.id == "libraries-mixed")
 
 
 def _check(program: Program) -> str:

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from rocmdoctor import outputs
 from rocmdoctor.binaries.blob import open_blob
-from rocmdoctor.builders.package import archive, layout, notes
+from rocmdoctor.builders.package import archive, layout, notes, refusals
 from rocmdoctor.builders.package.coverage import Selection, amd_table, as_packed, served_gpus
 from rocmdoctor.builders.package.kernel_files import kernel_members
 from rocmdoctor.builders.package.launcher import launcher_script
@@ -20,13 +21,18 @@ from rocmdoctor.builders.package.thinning import thin
 from rocmdoctor.builders.progress import Progress
 from rocmdoctor.errors import InputError
 from rocmdoctor.facts.machine import Machine
-from rocmdoctor.outputs import replacing
 from rocmdoctor.runtime.hip_rules import HipRules
 from rocmdoctor.targets import target_order
 from rocmdoctor.text import listing
 from rocmdoctor.versions import version_text
 
 SUFFIXES = (".tar.zst", ".tzst")
+
+
+@dataclass(frozen=True)
+class Licence:
+    path: str  # In the bundle.
+    source: str
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,7 @@ class Report:
     apparent_bytes: int  # With the holes counted.
     unpacked_bytes: int  # On disk, where holes take no room.
     archive_bytes: int
+    licences: tuple[Licence, ...]
 
 
 @dataclass(frozen=True)
@@ -56,23 +63,30 @@ def package(
     env: Mapping[str, str],
     progress: Progress,
     *,
+    for_others: bool = False,
     allow_risky: bool = False,
 ) -> Report:
-    """`machines` are labelled, for the messages."""
-    if not output.name.endswith(SUFFIXES):
+    """`machines` are labelled, for the messages. `for_others` says that this one is not meant."""
+    if not output.name.endswith(SUFFIXES) and not outputs.is_stream(output):
         raise InputError(f"{output} would hold a .tar.zst archive.", fix="End its name so.")
     closures = [read_closure(os.fspath(path), env) for path in dict.fromkeys(paths)]
     contents = _choose(closures, machines, progress, allow_risky)
+    for closure in closures:
+        progress.note(refusals.check_cpu_tuning(closure, for_others))
     sources = [member.source for member in contents.members if not member.is_link]
     if os.path.realpath(output) in map(os.path.realpath, sources):
         raise InputError(f"{output} is one of the files to pack.", fix="Choose another name.")
+    outputs.refuse_foreign_file(output, "an archive", archive.is_bundle)
+    origins = find_origins([member.source for member in contents.members if member.is_elf])
+    progress.note(notes.about_licences(contents.members, origins))
+    licences = list(_licence_members(origins.values()))
     names = tuple(packed.closure.name for packed in contents.programs)
     # Not the archive's name: the same input gives the same bytes, wherever they are written.
     folder = re.sub(r"[^\w.+-]|^[.-]", "_", names[0][:64], flags=re.ASCII) + "-bundle"
     progress.step(f"Packing {listing(names)} for {listing(contents.targets or ['the CPU'])}")
     try:
-        with replacing(output) as stream, archive.writing(stream, folder) as bundle:
-            glibc = _write(bundle, contents, progress)
+        with outputs.writing(output) as stream, archive.writing(stream, folder) as bundle:
+            glibc = _write(bundle, contents, origins, progress)
     except OSError as error:
         if error.filename not in sources:  # It would name a temporary file, or none.
             error.filename = os.fspath(output)
@@ -85,7 +99,8 @@ def package(
         glibc,
         apparent_bytes=sum(file.bytes for file in bundle.files),
         unpacked_bytes=sum(file.stored_bytes for file in bundle.files),
-        archive_bytes=output.stat().st_size,
+        archive_bytes=bundle.compressed_bytes,
+        licences=tuple(Licence(member.path, member.source) for member in licences),
     )
 
 
@@ -100,7 +115,8 @@ def _choose(
     claims: set[tuple[str, str]] = set()  # What each kind of GPU is, and what it will claim.
     for program in programs:
         served = [served_gpus(machine, program, allow_risky) for _, machine in machines]
-        progress.note(notes.about_machines(program, machines, served, allow_risky))
+        refusals.require_working_gpus(program, machines, served, allow_risky)
+        progress.note(notes.about_machines(program, machines, served))
         for (_, machine), gpus in zip(machines, served, strict=True):
             claims |= {(machine.gpus[gpu].target, claim) for gpu, claim in gpus.items()}
     on_amd = {real: claim for real, claim in claims if claim.startswith("gfx")}
@@ -134,11 +150,11 @@ def _merged(members: Iterable[Member]) -> list[Member]:
     return [by_path[path] for path in sorted(by_path)]
 
 
-def _write(bundle: archive.Archive, contents: _Contents, progress: Progress) -> str | None:
+def _write(
+    bundle: archive.Archive, contents: _Contents, origins: Mapping[str, Origin], progress: Progress
+) -> str | None:
     """Returns the glibc that the bundle needs."""
     glibc = glibc_needed(contents.members)
-    origins = find_origins([member.source for member in contents.members if member.is_elf])
-    progress.note(notes.about_licences(contents.members, origins))
     for packed in contents.programs:
         script = launcher_script(packed.closure.program, packed.table, glibc)
         bundle.add_bytes(f"{layout.LAUNCHERS}/{packed.closure.name}", script, executable=True)

@@ -185,11 +185,12 @@ STEPS = ("read_closure", "find_origins", "thin", "manifest_json")
 def test_an_interrupted_run_leaves_the_last_good_archive(echo, tmp_path, module, step, number):
     output = tmp_path / "out/b.tar.zst"
     output.parent.mkdir()
-    output.write_text("last good")
+    doctor("package", "true", "-o", output)
+    last_good = output.read_bytes()
     arguments = ("package", echo, "-o", output)
     done = execute([sys.executable, "-c", INTERRUPT, module, step, int(number), *arguments])
     assert done.returncode in (-number, 128 + number)
-    assert output.read_text() == "last good"
+    assert output.read_bytes() == last_good
     assert os.listdir(output.parent) == [output.name]
 
 
