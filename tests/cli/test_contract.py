@@ -17,7 +17,7 @@ from tests.machines import llama, make_root
 from tests.support import REPO, SCHEMAS, doctor, execute, schema_of
 
 README = (REPO / "README.md").read_text()
-PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
+PAGES = [REPO / "README.md", REPO / "CHANGELOG.md", *sorted((REPO / "docs").glob("*.md"))]
 
 
 @pytest.mark.parametrize("name", SCHEMAS)
