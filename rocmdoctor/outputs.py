@@ -26,7 +26,11 @@ def is_standard_output(path: Path) -> bool:
 
 def refuse_foreign_file(path: Path, kind: str, is_own: Callable[[Path], bool]) -> None:
     """An output may replace only an empty file, or an earlier output of the same kind."""
-    if path.is_file() and not is_stream(path) and path.stat().st_size and not is_own(path):
+    try:
+        size = path.stat().st_size
+    except FileNotFoundError:
+        return
+    if size and not is_stream(path) and not is_own(path):
         raise InputError(
             f"{path} already exists and is not {kind} that rocmdoctor wrote, so it was not "
             "replaced.",

@@ -68,7 +68,7 @@ def parse_snapshot(data: bytes, label: str) -> Snapshot:
         or type(stored.get("schema")) is not int
         or "machine" not in stored
     ):
-        raise refusal("it lacks 'schema' or 'machine'")
+        raise refusal("it lacks the field 'schema' or the field 'machine'")
     if stored["schema"] != SCHEMA:
         message = f"{label} is a version {stored['schema']} snapshot; this reads version {SCHEMA}."
         raise InputError(message, fix="Upgrade rocmdoctor.")

@@ -9,8 +9,8 @@ from rocmdoctor.finding import Finding
 from rocmdoctor.snapshot import Snapshot, read_snapshot
 
 _HEAD_BYTES = 256
-# A snapshot begins with the first of these, or with the second once its keys have been sorted.
-_FIRST_KEYS = (b'"schema"', b'"installed"')
+# A snapshot has the first of these near its start, or the second if its keys have been sorted.
+_FIRST_KEYS = (b'"rocmdoctor":', b'"installed":')
 
 
 def read_snapshots(paths: Iterable[Path]) -> tuple[list[Snapshot], list[Finding]]:

@@ -57,6 +57,8 @@ def test_a_ban_is_obeyed_as_people_write_it(tmp_path, text):
         ("overrides", BAN.replace('["gfx1030"]', '"gfx1030"'), 4),
         ("overrides", BAN.replace('["gfx1030"]', "[gfx1030]"), 4),
         ("overrides", BAN.replace('source = "our tests"\n', ""), 2),
+        ("overrides", BAN.replace('"unsafe"', '"safe"') + BAN, 12),
+        ("signatures_run", SIGNATURE.replace("Hot", "{heat}") + "patterns = ['fan stalled']", 5),
         ("known_faults", FAULT + 'hip = "6.4.1"', 5),
         ("known_faults", FAULT + 'target = "RX 6700"', 5),
         ("signatures_run", SIGNATURE + "patterns = ['fan|pump']", 6),

@@ -12,9 +12,11 @@ import struct
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from rocmdoctor.builders.folders import file_digest
+from rocmdoctor.builders.folders import digest, file_digest
+from rocmdoctor.probes.files import names_in
 
 _DIGESTS = "headers.json"
+_HEADER_ENDINGS = (".h", ".hpp", ".cuh")
 _NINJA_HEADER_BYTES = 16
 _NINJA_DEPENDENCY_FLAG = 1 << 31
 
@@ -46,8 +48,13 @@ def remember_headers(folder: Path, headers: Iterable[Path], started: int | None 
 
 
 def _digest(path: Path) -> str:
-    """gcc lists a header by its real path, so a link to its folder is followed here."""
-    return os.path.realpath(path) if path.is_dir() else file_digest(path)
+    return include_folder_digest(path) if path.is_dir() else file_digest(path)
+
+
+def include_folder_digest(folder: str | Path) -> str:
+    """Changes if a link to the folder is turned elsewhere, or a new header hides another one."""
+    headers = [name for name in names_in(folder) if name.endswith(_HEADER_ENDINGS)]
+    return digest(os.path.realpath(folder), headers)
 
 
 def _changed_since(path: Path, time_ns: int) -> bool:

@@ -34,18 +34,14 @@ def foreign_files(folder: Path) -> list[Path]:
     except (OSError, ValueError, AttributeError):  # The first release kept no inventory.
         kind, names = "foreign", []
     listed = {folder / name for name in names}
-    if kind == "own":
-        return [path for path in files if path not in listed]
-    # A build writes models only where it copies llama.cpp's sources, which hold vocabularies.
-    return [
-        path
-        for path in files
-        if path in listed
-        or (
-            path.suffix == ".gguf"
-            and path.relative_to(folder).parts[0] not in ("source", "download")
-        )
-    ]
+    is_listed_foreign = kind == "foreign"
+    return [path for path in files if (path in listed) == is_listed_foreign or is_users_model(path)]
+
+
+def is_users_model(path: Path) -> bool:
+    """A build writes no model, but it copies the vocabularies that llama.cpp's sources hold."""
+    is_model = path.suffix == ".gguf" and not path.name.startswith("ggml-vocab-")
+    return is_model and not path.is_symlink()
 
 
 def _files(folder: Path) -> list[Path]:

@@ -13,7 +13,7 @@ from rocmdoctor.builders.llama.source import SourceBuild
 from rocmdoctor.builders.llama.tree import Tree, read_tree
 from rocmdoctor.builders.llama.wheel import WheelBuild
 from rocmdoctor.builders.progress import Progress
-from rocmdoctor.builders.records import read_record
+from rocmdoctor.builders.records import Record, list_builds, read_record
 from rocmdoctor.builders.selection import Backend, Selection, Site, select
 from rocmdoctor.builders.smoke.runner import Smoke, smoke_test
 from rocmdoctor.builders.toolchain import Toolchain, find_toolchain, without_stale_paths
@@ -164,6 +164,20 @@ def _build(
     if record and record.wrong_results_on and not has_error(progress.findings):
         name = report.artifact.parent.name
         progress.note([computed_wrongly(name, record.wrong_results_on, "error")])
+    elif record and report.smoke.status == "not-run":
+        progress.note(_earlier_wrong_results(record))
+
+
+def _earlier_wrong_results(record: Record) -> list[Finding]:
+    """The smoke test is of the compiler and the GPU, so its last result may hold for this build."""
+    return [
+        computed_wrongly(
+            f"{build.id}, with the same compiler,", earlier.wrong_results_on, "warning"
+        )
+        for build in list_builds()
+        if (earlier := build.record) and earlier.wrong_results_on
+        if (earlier.compiler, earlier.targets) == (record.compiler, record.targets)
+    ][:1]
 
 
 def _results_by_chip(report: Report, machine: Machine) -> dict[str, bool]:

@@ -16,6 +16,7 @@ from typing import Literal
 from rocmdoctor import outputs
 from rocmdoctor.binaries.provenance import RECORD
 from rocmdoctor.builders.folders import digest, file_digest, files_below, locked, size_of
+from rocmdoctor.builders.inventory import is_users_model
 from rocmdoctor.builders.store import builds_folder, stored_builds
 
 
@@ -69,7 +70,9 @@ def publish(
     `companions`, such as the log, are copied beside it. `passed_on` are the chips on which the
     smoke test gave right numbers this time.
     """
-    contents = _fingerprints(artifact.parent, files_below(artifact))
+    contents = _fingerprints(
+        artifact.parent, itertools.filterfalse(is_users_model, files_below(artifact))
+    )
     with holding_store() as staging:
         folder = next(f for f in _folders_for(record, contents) if _can_hold(f, contents))
         if earlier := read_record(folder / RECORD):
@@ -81,7 +84,7 @@ def publish(
             (staged := staging / "build").mkdir()
             _move(artifact, staged / record.artifact)
             for companion in filter(Path.is_file, companions):
-                shutil.copyfile(companion, staged / companion.name)
+                shutil.copy(companion, staged / companion.name)
             _write_record(staged, replace(record, files=_fingerprints(staged, files_below(staged))))
             staged.rename(folder)
     return folder / record.artifact
@@ -115,7 +118,7 @@ def _move(source: Path, target: Path) -> None:
         target.mkdir()
         for path in list(source.iterdir()):
             _move(path, target / path.name)
-    else:
+    elif not is_users_model(source):
         shutil.move(source, target)
 
 

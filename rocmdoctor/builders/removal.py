@@ -11,12 +11,11 @@ from rocmdoctor.binaries.provenance import RECORD
 from rocmdoctor.builders import inventory
 from rocmdoctor.builders.folders import cache_folder, files_below, locked, size_of
 from rocmdoctor.builders.records import fingerprint, holding_store, read_record
-from rocmdoctor.builders.store import named_build, stored_builds
+from rocmdoctor.builders.store import find_builds, stored_builds
 from rocmdoctor.errors import InputError
 from rocmdoctor.finding import Finding, command, has_error
 
 _WORK_FOLDER = re.compile(r"(hip|cuda|vulkan|cpu)-[0-9a-f]{12}")
-_LLAMA_FILE = re.compile(r"llama(-[a-z0-9]+)*|main|lib(ggml|llama|mtmd)[\w-]*\.so[.0-9]*")
 _LISTED_FILES = 5
 
 
@@ -28,7 +27,7 @@ def remove_builds(names: Sequence[str]) -> tuple[list[str], list[Finding]]:
     known = {folder.name: folder for folder in stored_builds()}
     for name in names:
         if name != "all" and name not in known:
-            newest = named_build(name)
+            newest = next((folder.parent for folder in find_builds(name)), None)
             fix = f"rocmdoctor builds --remove {newest.name}" if newest else "rocmdoctor builds"
             raise InputError(f"No build has the id {name}.", fix=command(fix))
     removed, findings = [], []
@@ -60,11 +59,11 @@ def _is_from_unlisted_build(path: Path, folder: Path) -> bool:
         is_older = path.lstat().st_ctime_ns <= (folder / RECORD).stat().st_ctime_ns
         if path.parent == folder:
             is_like_ours = path.name.startswith("LICENSE") or path.suffix == ".whl"
-            return path.name in ("build.log", "LICENSE") or (is_older and is_like_ours)
+            return path.name == "build.log" or (is_older and is_like_ours)
         if path.parent == folder / "bin" and path.is_file():
             with path.open("rb") as file:
                 is_binary = file.read(len(elf.MAGIC)) == elf.MAGIC
-            return is_binary and (is_older or bool(_LLAMA_FILE.fullmatch(path.name)))
+            return is_binary and is_older
     return False
 
 

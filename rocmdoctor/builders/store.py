@@ -22,22 +22,10 @@ def stored_builds() -> list[Path]:
     return [folder for _, folder in sorted(dated, reverse=True)]
 
 
-def named_build(name_or_id: str) -> Path | None:
-    """A build's folder by its id (hip-1a2b3c4d), or the newest for a back end (hip)."""
-    return next(
-        (
-            folder
-            for folder in stored_builds()
-            if name_or_id in (folder.name, folder.name.rpartition("-")[0])
-        ),
-        None,
-    )
-
-
-def find_build(name_or_id: str) -> Path | None:
-    """The bin folder of a stored llama.cpp build."""
-    folder = named_build(name_or_id)
-    return folder / "bin" if folder and (folder / "bin").is_dir() else None
+def find_builds(name_or_id: str) -> list[Path]:
+    """The bin folder of the build with that id, or those of a back end, newest first."""
+    named = (f for f in stored_builds() if name_or_id in (f.name, f.name.rpartition("-")[0]))
+    return [folder / "bin" for folder in named if (folder / "bin").is_dir()]
 
 
 def stored_programs(*names: str) -> list[Path]:

@@ -12,6 +12,7 @@ CMAKE_CACHE = "CMakeCache.txt"
 
 _NATIVE_OPTION = re.compile(r"(?mi)^(?:GGML|LLAMA)_NATIVE:\w+=(?:ON|1|TRUE|YES|Y)$")
 _NATIVE_FLAG = re.compile(r"-m(?:arch|cpu)=native\b")
+_NAMED_CPU = re.compile(r"-m(?:arch|cpu)=(?!x86-64(?:-v[23])?\b(?!-))|-mavx512")
 _TURNED_OFF = re.compile(r"(?i)-D(?:GGML|LLAMA)_NATIVE(?::\w+)?=(?:OFF|0|FALSE|NO|N)\b")
 _LEVELS_UP = 4
 
@@ -22,19 +23,22 @@ def cmake_folder_of(file: str) -> Path | None:
     return next((folder for folder in parents if (folder / CMAKE_CACHE).is_file()), None)
 
 
-def is_native_cmake_build(folder: Path) -> bool:
+def is_native_cmake_build(folder: Path) -> bool | None:
+    """None where the user has named a CPU, which may or may not be the right one."""
     cache = read_text(folder / CMAKE_CACHE) or ""
     settings = "\n".join(line for line in cache.splitlines() if not line.startswith("//"))
     with contextlib.suppress(OSError):
         settings += "\n" + (folder / "compile_commands.json").read_text(errors="replace")
-    return bool(_NATIVE_OPTION.search(settings) or _NATIVE_FLAG.search(settings))
+    if _NATIVE_OPTION.search(settings) or _NATIVE_FLAG.search(settings):
+        return True
+    return None if _NAMED_CPU.search(settings) else False
 
 
 def is_native(file: str) -> bool | None:
-    """None where neither a record of rocmdoctor's nor CMake's cache is there to tell."""
+    """None where neither rocmdoctor's record nor CMake's build folder tells."""
     if stored := stored_build_of(file):
         record = read_record(Path(stored, RECORD))
-        if record and record.is_native is not None:
+        if record and record.files:
             return record.is_native
         # The first release did not record it. Its log begins with the options that it passed.
         return not _TURNED_OFF.search(read_text(Path(stored, "build.log")) or "")

@@ -31,5 +31,9 @@ def computed_wrongly(name: str, chips: Sequence[str], severity: Severity) -> Fin
         severity,
         f"When {name} was built, the smoke test gave wrong results on {where}. Do not trust its "
         "answers there.",
-        fix=steps(advice, "This finding goes away when the smoke test of the same build passes."),
+        fix=steps(
+            advice,
+            "The mark stays until this build passes the smoke test, or until you remove "
+            "the build with rocmdoctor builds --remove ID.",
+        ),
     )

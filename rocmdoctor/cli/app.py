@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -90,7 +91,9 @@ def _scrubbed(finding: Finding) -> Finding:
     from rocmdoctor.scrubbing.scrubber import Scrubber
 
     texts = (finding.message, *finding.evidence, finding.fix)
-    return Scrubber.for_report(texts, os.environ).finding(finding)
+    # A snapshot is usually named after its host.
+    hosts = re.findall(r"(?i)(?<![\w.-])([\w.-]+)\.json", finding.message)
+    return Scrubber.for_report(texts, os.environ, hosts).finding(finding)
 
 
 def _show_traceback(error: Exception) -> None:

@@ -64,7 +64,11 @@ def show(request: Request, report: Report) -> None:
         for position, command in enumerate(commands):
             output.line(_label("" if position else "Next"), (command, "bold"))
         if not commands:
-            output.paragraph("Apply the fix above, then build again.", _label("Next"))
+            is_stored = request.is_llama and not request.configure_only
+            marked = (
+                "The build is stored, but run and package will refuse it. " if is_stored else ""
+            )
+            output.paragraph(f"{marked}Apply the fix above, then build again.", _label("Next"))
 
 
 def _label(text: str) -> output.Span:

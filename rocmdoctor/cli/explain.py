@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterable, Iterator
 from typing import Annotated
 
 import typer
@@ -17,6 +18,8 @@ EXAMPLES = (
     "rocmdoctor explain --encoding utf-16 powershell.log",
     "rocmdoctor explain binary-missing-arch",
 )
+
+_END_CHARACTERS = 1 << 16
 
 
 def command(
@@ -42,22 +45,30 @@ def command(
 
     if as_json and markdown:
         raise InputError("--json and --markdown cannot be used together.")
+    ends: list[str] = []
     if log != STDIN and not os.path.lexists(log):
         findings = [_entry(log)]
     else:
         if log == STDIN and sys.stdin and sys.stdin.isatty():
             end = "Ctrl-Z and Enter" if os.name == "nt" else "Ctrl-D"
             output.line(f"Paste the log, then press {end}.", stderr=True)
-        findings = diagnose(read_log(log, encoding), allow_risky=allow_risky)
+        findings = diagnose(_keeping_ends(read_log(log, encoding), ends), allow_risky=allow_risky)
     if as_json:
         output.write_json({"findings": findings})
     elif markdown:
         from rocmdoctor.cli.markdown import finding_blocks, write_report
 
-        write_report(finding_blocks(findings))
+        write_report(finding_blocks(findings), log=ends)
     else:
         output.show_findings(findings)
     output.finish(findings)
+
+
+def _keeping_ends(pieces: Iterable[str], ends: list[str]) -> Iterator[str]:
+    """The start and the end of a log show users and hosts that its quoted lines only mention."""
+    for piece in pieces:
+        ends[:] = [ends[0] if ends else piece[:_END_CHARACTERS], piece[-_END_CHARACTERS:]]
+        yield piece
 
 
 def _entry(name: str) -> Finding:

@@ -1,5 +1,6 @@
 """Many machines' verdicts, as text, Markdown or JSON."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 
@@ -8,7 +9,6 @@ from rocmdoctor.checks.verdict import Verdict
 from rocmdoctor.cli import output
 from rocmdoctor.cli.verdict_json import verdict_json
 from rocmdoctor.finding import Finding, worst_first
-from rocmdoctor.text import file_name
 
 
 def _rows(groups: Sequence[Group]) -> list[list[str]]:
@@ -16,6 +16,14 @@ def _rows(groups: Sequence[Group]) -> list[list[str]]:
         [str(len(g.machines)), g.likeness.gpus, g.likeness.runtime, g.likeness.outcome]
         for g in groups
     ]
+
+
+def _host_names(files: Sequence[str]) -> list[str]:
+    """A fleet's snapshots, or the folders that keep them apart, are named after their hosts."""
+    paths = [os.path.abspath(file) for file in files]
+    top = os.path.commonpath([os.path.dirname(path) for path in paths])
+    parts = (part for path in paths for part in os.path.relpath(path, top).lower().split(os.sep))
+    return [part.partition(".json")[0] for part in parts if not part.startswith("readme")]
 
 
 def report_fleet(
@@ -48,8 +56,7 @@ def report_fleet(
     elif markdown:
         from rocmdoctor.cli.markdown import Paragraph, Table, finding_blocks, write_report
 
-        # The snapshots of a fleet are usually named after their hosts.
-        hosts = [file_name(label).lower().partition(".json")[0] for label in (*verdicts, *unread)]
+        hosts = _host_names([*verdicts, *unread])
         write_report([Table(_rows(groups)), *finding_blocks(findings), Paragraph(to_build)], hosts)
     else:
         output.table(_rows(groups))

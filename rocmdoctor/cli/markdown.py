@@ -53,16 +53,18 @@ class Table(NamedTuple):
 Block = Paragraph | Facts | Code | Table
 
 
-def report_text(blocks: Iterable[Block], hosts: Iterable[str] = ()) -> str:
-    """`hosts` are the names of other machines that the report is about."""
+def report_text(blocks: Iterable[Block], hosts: Iterable[str] = (), log: Iterable[str] = ()) -> str:
+    """`hosts` are other machines that the report is about. `log` is text that may show names."""
     blocks = list(blocks)
     # Text is scrubbed before it is escaped, because escaping would hide names from the scrubber.
-    scrubber = Scrubber.for_report(strings_in(blocks), os.environ, hosts)
+    scrubber = Scrubber.for_report([*strings_in(blocks), *log], os.environ, hosts)
     return "\n\n".join(filter(None, (block.render(scrubber.text) for block in blocks)))
 
 
-def write_report(blocks: Iterable[Block], hosts: Iterable[str] = ()) -> None:
-    output.write(report_text(blocks, hosts))
+def write_report(
+    blocks: Iterable[Block], hosts: Iterable[str] = (), log: Iterable[str] = ()
+) -> None:
+    output.write(report_text(blocks, hosts, log))
 
 
 def finding_blocks(findings: Iterable[Finding]) -> Iterator[Block]:

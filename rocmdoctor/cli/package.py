@@ -13,6 +13,7 @@ from rocmdoctor.cli import output
 from rocmdoctor.cli.options import AllowRisky, Json, Snapshots, require_linux
 from rocmdoctor.errors import InputError
 from rocmdoctor.finding import worst_first
+from rocmdoctor.outputs import is_standard_output, is_stream
 from rocmdoctor.text import listing, shell_line, size_text
 
 if TYPE_CHECKING:
@@ -40,7 +41,6 @@ def command(
     from rocmdoctor.builders.package.pipeline import package
     from rocmdoctor.cli.build_progress import ShownProgress
     from rocmdoctor.launch.resolve import find_program
-    from rocmdoctor.outputs import is_standard_output
     from rocmdoctor.probes.machine import probe
     from rocmdoctor.snapshot_folders import read_snapshots
 
@@ -79,5 +79,6 @@ def _show(report: "Report") -> None:
     output.line(("Wrote ", "bold"), f"{report.artifact} ({sizes})")
     needs = f" It needs glibc {report.glibc} or later." if report.glibc else ""
     output.paragraph(f"It has code for {listing(report.targets or ['the CPU'])}.{needs} To use it:")
-    output.line("  ", shell_line(["tar", "--zstd", "-xf", report.artifact]))
+    saved = "ARCHIVE.tar.zst" if is_stream(report.artifact) else report.artifact
+    output.line("  ", shell_line(["tar", "--zstd", "-xf", saved]))
     output.line("  ", shell_line([f"{report.folder}/bin/{report.programs[0]}", "--help"]))

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from rocmdoctor.facts.machine import Machine
     from rocmdoctor.facts.program import Program
     from rocmdoctor.launch.child import Ending
+    from rocmdoctor.launch.wrappers import Command
     from rocmdoctor.runtime.outcomes import Plan
 
 EXAMPLES = (
@@ -72,7 +73,7 @@ def command(
     with contextlib.nullcontext() if real.folder == "." else contextlib.chdir(real.folder):
         machine = probe(env=real.env)
         name = words[real.position]
-        program, findings = _subject(name, path, real.arguments, plan_for, machine, real.env)
+        program, findings = _subject(name, path, real, plan_for, machine)
         verdict = assess(machine, program, allow_risky=allow_risky)
         is_wrapped = not program or program.path != path
         args = LlamaArgs.of([path, *real.arguments], real.env, is_wrapped=is_wrapped)
@@ -125,17 +126,16 @@ def _executable(name: str, env: Mapping[str, str]) -> str:
 def _subject(
     name: str,
     path: str,
-    arguments: Sequence[str],
+    real: "Command",
     plan_for: str | None,
     machine: "Machine",
-    env: Mapping[str, str],
 ) -> "tuple[Program | None, list[Finding]]":
     from rocmdoctor.launch.subject import named_subject, subject_of
 
     if plan_for:
-        return named_subject(plan_for, machine, env), []
+        return named_subject(plan_for, machine, real.env), []
     try:
-        program = subject_of(path, arguments, machine, env)
+        program = subject_of(path, real.arguments, machine, real.env, is_wrapped=real.position > 0)
     except (InputError, OSError) as error:  # The kernel may run what cannot be read here.
         return None, [Finding("not-checked", "warning", f"Nothing was checked: {error}")]
     return program and replace(program, called=name), []

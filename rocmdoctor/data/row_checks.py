@@ -1,7 +1,7 @@
 """What makes a user's row usable. A row that could never apply is refused, not ignored."""
 
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -27,6 +27,8 @@ class RowError(Exception):
 class Table(NamedTuple):
     row_type: type
     checked: Callable[[Any], Any]  # Returns the row in the usual spelling, or raises RowError.
+    # Once all files have been read, this is given each row and the user's rows before it.
+    check_among: Callable[[Any, Sequence[Any]], None] = lambda row, earlier: None
 
 
 def _require_form(row: object, field: str, pattern: str, example: str) -> None:
@@ -63,6 +65,18 @@ def _override(row: OverrideRule) -> OverrideRule:
     if len({*real, *claimed}) < 2:
         raise RowError("claimed", "a chip needs no override to run its own code")
     return replace(row, real=real, claimed=claimed)
+
+
+def _require_a_say(row: OverrideRule, earlier: Sequence[OverrideRule]) -> None:
+    pairs = ((real, claimed) for real in row.real for claimed in row.claimed if real != claimed)
+    deciding = (
+        next(rule for rule in (*earlier, row) if real in rule.real and claimed in rule.claimed)
+        for real, claimed in pairs
+    )
+    if all(rule.verdict != row.verdict for rule in deciding):
+        raise RowError(
+            "verdict", "an earlier row gives these chips another verdict, and the first row decides"
+        )
 
 
 def _chip(row: Chip) -> Chip:
@@ -130,28 +144,36 @@ def _signature(row: signatures.Signature) -> signatures.Signature:
     _require_patterns("ignore", [row.ignore])
     for pattern in row.patterns:
         if not can_be_found(pattern):
-            raise RowError("patterns", f"'{pattern}' needs plain text outside any group, and no |")
+            raise RowError(
+                "patterns",
+                f"'{pattern}' must have some plain text outside brackets. "
+                "Write each alternative as a pattern of its own",
+            )
     _require_known("remedy", [row.remedy], REMEDIES)
     _require_known("install", [row.install], packages.NEEDS)
     return row
 
 
-def check_signs(row: signatures.Signature) -> None:
-    """Rows refer to one another, so this is possible only once all of them have been read."""
-    from rocmdoctor.checks.logs.diagnose import sign_names
+def _require_signs(row: signatures.Signature, _earlier: object) -> None:
+    from rocmdoctor.checks.logs.diagnose import PLACEHOLDER, sign_names, value_names
 
     for field in ("signs", "when", "unless"):
         _require_known(field, getattr(row, field), sign_names())
     _require_known("recovered_by", [row.recovered_by], sign_names())
+    for field in ("message", "fix", "besides"):
+        _require_known(field, PLACEHOLDER.findall(" ".join(getattr(row, field))), value_names())
 
 
 FILES: dict[str, dict[str, Table]] = {
     "targets": {"chip": Table(Chip, _chip), "generic": Table(Generic, _generic)},
-    "overrides": {"override": Table(OverrideRule, _override)},
+    "overrides": {"override": Table(OverrideRule, _override, _require_a_say)},
     "packages": {"distribution": Table(packages.Distribution, _distribution)},
     "findings": {"finding": Table(catalogue.Entry, _entry)},
     "known_faults": {"fault": Table(Fault, _fault)},
     "architectures": {"architecture": Table(Architecture, _architecture)},
     "tensor_types": {"type": Table(TensorType, _tensor_type)},
-    **{name: {"signature": Table(signatures.Signature, _signature)} for name in signatures.TABLES},
+    **{
+        name: {"signature": Table(signatures.Signature, _signature, _require_signs)}
+        for name in signatures.TABLES
+    },
 }

@@ -12,9 +12,8 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from rocmdoctor.checks.logs import signatures
 from rocmdoctor.data import VARIABLE
-from rocmdoctor.data.row_checks import FILES, RowError, Table, check_signs
+from rocmdoctor.data.row_checks import FILES, RowError, Table
 from rocmdoctor.errors import InputError
 from rocmdoctor.text import MIB, listing
 
@@ -24,14 +23,13 @@ _BACKUP = re.compile(r"[.#].*|.*(~|\.(bak|orig|old|swp|md))")
 
 def check_user_files(folder: str) -> None:
     """Reads all of them, so that a mistake shows at once and not only when its table is needed."""
-    for name, tables in FILES.items():
-        for table in tables:
-            user_rows(folder, name, table)
-    for name in signatures.TABLES:
-        path = Path(folder, f"{name}.toml")
-        for number, row in enumerate(user_rows(folder, name, "signature")):
-            with _in_row(path, "signature", number):
-                check_signs(row)
+    rows = {
+        (name, table): user_rows(folder, name, table) for name in FILES for table in FILES[name]
+    }
+    for (name, table), own in rows.items():
+        for number, row in enumerate(own):
+            with _in_row(Path(folder, f"{name}.toml"), table, number):
+                FILES[name][table].check_among(row, own[:number])
 
 
 def user_rows(folder: str, name: str, table: str) -> list[Any]:
@@ -111,7 +109,13 @@ def _make_row(fields: object, table: Table) -> Any:
         return table.checked(TypeAdapter(table.row_type).validate_python(fields))
     except ValidationError as error:
         first = error.errors()[0]
-        raise RowError(str(first["loc"][0]), f"{first['loc'][0]}: {first['msg']}") from error
+        name = str(first["loc"][0])
+        plain = {
+            "missing": f"this row needs the field '{name}'",
+            "missing_argument": f"this row needs the field '{name}'",
+            "sequence_str": f'{name} must be a list; write it as {name} = ["{first["input"]}"]',
+        }
+        raise RowError(name, plain.get(first["type"], f"{name}: {first['msg']}")) from error
 
 
 def _line_of(text: str, table: str, row: int, field: str = "") -> int:
@@ -127,6 +131,6 @@ def _line_of(text: str, table: str, row: int, field: str = "") -> int:
 
 def _refusal(path: Path, line: int, problem: str) -> InputError:
     return InputError(
-        f"{path}, line {line}: {problem.rstrip('.')}.",
+        f"{path}, line {line}: {problem}" + ("" if problem[-1] in ".?" else "."),
         fix="Correct that line. rocmdoctor does not go on with only a part of your file.",
     )

@@ -20,6 +20,8 @@ _RESUME = "Run the same download again to finish it, or delete the file and star
 _BLOCK = 4096  # A hole begins and ends at a multiple of this; zeros around it may reach further.
 _MOST_HOLES = 100_000
 _MOST_PROBED_HOLES = 2
+_MOST_SAMPLES = 16
+_SAMPLE_BYTES = 64
 _FEWEST_ROWS = 4
 _CHANCE_ZEROS = 32  # A row of real weights may begin or end with fewer zero bytes than this.
 
@@ -39,7 +41,7 @@ class _Hole(NamedTuple):
 
 
 def find_damage(path: str, file: Blob, header: Header) -> Damage | None:
-    """It reads no weights, except for a few KB around the holes of a file that has some."""
+    """It reads 1 KB of the weights, and a few KB more around holes."""
     for stem, (ending, tool) in itertools.product((path, os.path.realpath(path)), _MARKERS.items()):
         if os.path.isfile(marker := stem + ending):
             return Damage(
@@ -47,10 +49,10 @@ def find_damage(path: str, file: Blob, header: Header) -> Damage | None:
                 f"{_RESUME} If its SHA-256 already matches the publisher's, delete "
                 f"{file_name(marker)}.",
             )
-    if (extra := file.size - header.padded_bytes) > 0:
+    if file.size > header.padded_bytes:
         return Damage(
-            f"is damaged: it has {extra:,} bytes more than its header describes, as when a "
-            "download is added to the end of an earlier one",
+            f"is damaged: it has {file.size:,} bytes, which is more than its header describes "
+            f"({header.file_bytes:,}). That happens when a download is added to an earlier one",
             "Delete the file and download it again.",
         )
     holes = list(_holes(file, header.offsets[0])) if header.offsets else []
@@ -60,7 +62,31 @@ def find_damage(path: str, file: Blob, header: Header) -> Damage | None:
             "weights were never written",
             _RESUME,
         )
+    if name := _blank_norm(file, header):
+        return Damage(
+            f"is an unfinished download: its weights around {name} were never written", _RESUME
+        )
     return None
+
+
+def _blank_norm(file: Blob, header: Header) -> str | None:
+    """Finds long gaps that are not holes: a copy fills holes, and ext4 hides some once read."""
+
+    def is_blank(start: int) -> bool:
+        return not any(file.after(min(start, file.size)).head(_SAMPLE_BYTES))
+
+    if not header.offsets or is_blank(header.offsets[0]):
+        return None  # A model that is all zeros is made for tests.
+    norms = [pair for pair in zip(header.tensors, header.offsets, strict=True) if _is_norm(pair[0])]
+    for norm, start in norms[:: -math.ceil(len(norms) / _MOST_SAMPLES) or 1]:
+        if all(map(is_blank, (start, max(start - _SAMPLE_BYTES, 0), start + norm.size))):
+            return norm.name
+    return None
+
+
+def _is_norm(tensor: Tensor) -> bool:
+    """Its weights scale a whole layer, so they are never all zero."""
+    return tensor.name.endswith("norm.weight")
 
 
 def _holes(file: Blob, start: int) -> Iterator[_Hole]:
@@ -104,7 +130,7 @@ def _is_too_wide(hole: _Hole, header: Header) -> bool:
     first = bisect.bisect_left(header.offsets, hole.start)
     last = bisect.bisect_left(header.offsets, hole.end)
     return any(
-        tensor.name.endswith("norm.weight") and offset + tensor.size <= hole.end
+        _is_norm(tensor) and offset + tensor.size <= hole.end
         for tensor, offset in zip(
             header.tensors[first:last], header.offsets[first:last], strict=True
         )

@@ -66,7 +66,7 @@ def _find_llama_program(
     installed = _executables(renamed, (env.get("PATH", os.defpath), *_LOCAL_FOLDERS))
     # Whoever made a build did so because the installed one would not do.
     if stored := stored_programs(name, *renamed):
-        return _best_suited([*map(str, stored), *installed], env, machines)
+        return best_suited([*map(str, stored), *installed], env, machines)
     return next(installed, None)
 
 
@@ -74,7 +74,9 @@ def _executables(names: Sequence[str], searches: Sequence[str]) -> Iterator[str]
     return filter(None, (shutil.which(name, path=search) for search in searches for name in names))
 
 
-def _best_suited(paths: Sequence[str], env: Mapping[str, str], machines: Sequence[Machine]) -> str:
+def best_suited(
+    paths: Sequence[str], env: Mapping[str, str], machines: Sequence[Machine] = ()
+) -> str:
     """The first that can use the GPU; else the first that runs on the CPU; else the first."""
     if len(paths) == 1:
         return paths[0]
@@ -92,5 +94,7 @@ def _best_suited(paths: Sequence[str], env: Mapping[str, str], machines: Sequenc
             continue
         ranks[path] = max(suitability(machine, program) for machine in machines)
         if ranks[path] == Suitability.SUITS:
+            if program.wrong_results_on and Suitability.LEAVES_GPU_IDLE in ranks.values():
+                del ranks[path]  # The newer build for the CPU was made to replace this one.
             break
     return min(ranks, key=ranks.__getitem__)

@@ -46,9 +46,17 @@ def named_subject(name: str | None, machine: Machine, env: Mapping[str, str]) ->
 
 
 def subject_of(
-    path: str, arguments: Sequence[str], machine: Machine, env: Mapping[str, str]
+    path: str,
+    arguments: Sequence[str],
+    machine: Machine,
+    env: Mapping[str, str],
+    *,
+    is_wrapped: bool = False,
 ) -> Program | None:
-    """None where it takes a guess, and no rocBLAS is installed to go by."""
+    """None where it takes a guess, and no rocBLAS is installed to go by.
+
+    `is_wrapped` says that a wrapper starts it, so that it may well be one more launcher.
+    """
     if os.path.isdir(path):
         return load_program(path, env)
     if bundled := behind_launcher(path, env):
@@ -63,7 +71,7 @@ def subject_of(
         interpreter = path
     else:
         program = load_program(path, env)
-        if not (program.may_load_more and _names_llama_program(arguments, env)):
+        if not (program.may_load_more and (is_wrapped or _names_llama_program(arguments, env))):
             return program
         interpreter = path
     if package := _gpu_package(interpreter, arguments, env):

@@ -104,8 +104,7 @@ def _behind_wrapper(command: Command, path: str) -> Command | None:
     """The command that the program at `path` will start. None if it is no wrapper, or unclear."""
     name, words, start = os.path.basename(path), command.words, command.position + 1
     if name in _TRACERS:
-        named = (at for at in range(start, len(words)) if _is_llama_program(words, at))
-        return next((replace(command, position=at) for at in named), None)
+        return _behind_tracer(command, start + (name == "perf"))  # perf has a subcommand.
     if name.startswith("ld-linux"):  # Its options change what is loaded.
         is_plain = start < len(words) and "/" in words[start] and words[start][0] != "-"
         return replace(command, position=start) if is_plain else None
@@ -123,9 +122,13 @@ def _behind_wrapper(command: Command, path: str) -> Command | None:
     return inner if inner and inner.position < len(words) else None
 
 
-def _is_llama_program(words: Sequence[str], at: int) -> bool:
-    is_output_file = words[at - 1] in ("-o", "--output")
-    return bool(LLAMA_PROGRAM.fullmatch(os.path.basename(words[at]))) and not is_output_file
+def _behind_tracer(command: Command, start: int) -> Command | None:
+    """The first word that is a program counts, and only if it is one of llama.cpp's."""
+    for at, word in enumerate(command.words[start:], start):
+        if shutil.which(word, path=command.env.get("PATH", os.defpath)):
+            is_llamas = LLAMA_PROGRAM.fullmatch(os.path.basename(word))
+            return replace(command, position=at) if is_llamas else None
+    return None
 
 
 def _read_options(

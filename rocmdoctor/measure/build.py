@@ -7,14 +7,14 @@ from pathlib import Path
 
 from rocmdoctor.binaries.loader import read_dynamic
 from rocmdoctor.binaries.program import load_program
-from rocmdoctor.builders.store import find_build
+from rocmdoctor.builders.store import find_builds
 from rocmdoctor.checks.logs.diagnose import diagnose
 from rocmdoctor.checks.verdict import Verdict, assess
 from rocmdoctor.errors import DoctorError, InputError
 from rocmdoctor.facts.llama_args import LlamaArgs
 from rocmdoctor.facts.model import Model
 from rocmdoctor.finding import Finding, has_error
-from rocmdoctor.launch.resolve import find_program
+from rocmdoctor.launch.resolve import best_suited, find_program
 from rocmdoctor.model_review import fit_under
 from rocmdoctor.probes.machine import probe
 from rocmdoctor.process import Completed, run_tool
@@ -81,11 +81,12 @@ def time_limit(model: Model) -> float:
 
 def find_in_build(name: str, tools: Sequence[str], environ: Mapping[str, str]) -> Path:
     """A program of a build, which is named by a program, a folder, or as it is stored."""
-    folder = Path(name) if os.path.isdir(name) else find_build(name)
-    if folder is None:
+    folders = [Path(name)] if os.path.isdir(name) else find_builds(name)
+    if not folders:
         return find_program(name, environ).absolute()
-    if found := _tool_in((folder, folder / "bin", folder / "build/bin"), tools):
-        return found.absolute()
+    found = (_tool_in((folder, folder / "bin", folder / "build/bin"), tools) for folder in folders)
+    if paths := [str(path.absolute()) for path in found if path]:
+        return Path(best_suited(paths, environ))
     raise InputError(
         f"{name} holds no {listing(tools, 'or')}.",
         fix="Name the folder of a build of llama.cpp, or one of its programs.",

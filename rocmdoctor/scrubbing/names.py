@@ -11,30 +11,34 @@ IP_ADDRESS = r"(?<![\w.])(?:[0-9]{1,3}\.){3}[0-9]{1,3}(?!\.?\w)"
 
 _NAME = r"\w(?:[\w.-]{0,251}\w)?"
 _IN_PATH = r"""[^\s/\\:;,"'`()<>\[\]]*[^\s/\\:;,"'`()<>\[\].]"""
-# A Windows account may have a blank in its name. That shows only where the path goes on.
-_IN_WINDOWS_PATH = rf"{_IN_PATH}(?:(?: {_IN_PATH}){{1,3}}(?=[/\\]))?"
-_SLASH = r"(?:\\+|/)"
-# Each has one group, which is the name.
-_USER_FOLDERS = (
-    rf"/(?:home[0-9]*|media)/({_IN_PATH})",
-    rf"{_SLASH}Users{_SLASH}({_IN_WINDOWS_PATH})",
-)
+# A Windows account may have a blank in its name. That shows only where the path or prompt goes on.
+_IN_WINDOWS_PATH = rf"{_IN_PATH}(?:(?: {_IN_PATH}){{1,3}}(?=[/\\>]))?"
+_SLASH = r"(?:\\{1,8}|/)"
+# In user@host, as the prompts of bash, zsh and fish have it. Kali writes another sign for the @.
+_AT = "[@\u327f]"
+_PROMPT_HOST = r"(?!sha256:)[A-Za-z](?:[A-Za-z0-9.-]{0,251}[A-Za-z0-9])?"
+_AFTER_PROMPT_HOST = r"(?:[$#%>)]|:[~/ ]| [~/]| \S{1,100} ?[]%$#])"
+# Each of these has one group, which is the name.
 _USER_PLACES = (
-    *_USER_FOLDERS,
-    rf"(?<![\w.-])({_NAME})@(?={_NAME}(?::[~/ ]| [~/]| \S+\]))",  # A shell's prompt.
+    rf"/home[0-9]*/({_IN_PATH})",
+    rf"(?:(?<![\w.-])|/run)/media/({_IN_PATH})(?=/[^/\s]+/)",  # /media/USER/DISK/
+    rf"(?:{_SLASH}Users|:{_SLASH}(?i:users)){_SLASH}({_IN_WINDOWS_PATH})",
+    rf"(?<![\w.-])({_NAME}){_AT}(?={_PROMPT_HOST}{_AFTER_PROMPT_HOST})",
     rf"\b(?:USER|LOGNAME|SUDO_USER|USERNAME)[=:]({_NAME})",
     rf"(?<![\w.-])({_NAME})@(?={_NAME}\.[a-z]{{2,}}\b(?<!\.service))",  # A mail address.
 )
 _HOST_PLACES = (
-    rf"(?<=\w)@({_NAME})(?=:[~/ ]| [~/]| \S+\])",
+    rf"(?<=\w){_AT}({_PROMPT_HOST})(?={_AFTER_PROMPT_HOST})",
     rf"\b(?:HOSTNAME|COMPUTERNAME|SLURMD_NODENAME|[Hh]ostname)(?:=|: ?)({_NAME})",
     rf"\bLinux ({_NAME}) (?=[0-9]+\.[0-9]+\S* #)",  # What uname -a prints.
-    rf"[0-9]:[0-9]{{2}}\S* ({_NAME}) (?=[\w.@-]+\[[0-9]+\]:|kernel:)",  # The journal.
+    rf"[0-9]:[0-9]{{2}}\S{{0,20}} ({_NAME}) (?=[\w.@-]+\[[0-9]+\]:|kernel:)",  # The journal.
     rf"(?:--host[ =]|--rpc[ =]|_HOST[=:](?!\w+://))({_NAME})",
-    rf"://(?:[^\s/]*@)?({_NAME})(?=:[0-9])",  # Public sites are not written with a port.
-    rf"://(?:[^\s/]*@)?({_NAME}\.(?:local|lan|internal|home|corp))\b",
+    rf"(?<=[0-9]{{2}},)({_NAME})(?=:[0-9]{{2,5}}\b)",  # The later servers of --rpc.
+    rf"(?:://|@)({_NAME})(?=:[0-9]{{2,5}}\b)",  # Public sites are not written with a port.
+    rf"(?:://|@)({_NAME}\.(?:local|lan|internal|home|corp))\b",
     rf"(?:(?<=://)|(?<=@))({IP_ADDRESS})",
     rf"({IP_ADDRESS})(?=:[0-9])",
+    rf"(?=192\.168\.|172\.(?:1[6-9]|2[0-9]|3[01])\.)({IP_ADDRESS})",  # 10.x may be a version.
 )
 _NOBODY = re.compile(r"localhost|0\.0\.0\.0|127(?:\.[0-9]+){3}|user[0-9]*|host[0-9]*|REDACTED")
 

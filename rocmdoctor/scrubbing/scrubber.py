@@ -10,7 +10,7 @@ from rocmdoctor.finding import Finding
 from rocmdoctor.scrubbing import vocabulary
 from rocmdoctor.scrubbing.names import IP_ADDRESS, Identity, names_by_place, own_identity, spellings
 from rocmdoctor.scrubbing.secrets import REDACTED, secrets_in, without_secrets
-from rocmdoctor.scrubbing.serials import SERIAL, Serials
+from rocmdoctor.scrubbing.serials import NO_SERIAL, SERIAL, Serials
 
 # These fields of the facts hold values from fixed lists, unless they hold a path.
 _FIXED_FIELDS = frozenset(
@@ -61,7 +61,10 @@ class Scrubber:
 
     def text(self, text: str, *, is_path: bool = False) -> str:
         text = self._without_secrets(text)
-        edits = [*self._home_edits(text), *self._place_edits(text), *self._serial_edits(text)]
+        edits = [*self._home_edits(text), *self._place_edits(text)]
+        edits += (
+            e for e in self._serial_edits(text) if not NO_SERIAL.fullmatch(text, e.start, e.end)
+        )
         return _edited(text, [*edits, *self._name_edits(text, is_path)])
 
     def finding(self, finding: Finding) -> Finding:
@@ -154,7 +157,11 @@ def _any_of(words: Iterable[str]) -> str:
 
 def _is_in_a_path(text: str, start: int, end: int) -> bool:
     """Whether the word around this part is a path, a file's name or an address."""
-    word = text[:start].rpartition(" ")[2] + text[start:end] + text[end:].partition(" ")[0]
+    before, after = (
+        text[max(start - vocabulary.REACH, 0) : start],
+        text[end : end + vocabulary.REACH],
+    )
+    word = before.rpartition(" ")[2] + text[start:end] + after.partition(" ")[0]
     return bool(re.search(r"[/\\@~]|\.\w", word))
 
 

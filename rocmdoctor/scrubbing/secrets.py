@@ -8,34 +8,42 @@ REDACTED = "REDACTED"
 
 _NAME_ENDINGS = (
     r"token|secret|pass(?:word|wd|phrase)|credentials?|authorization|cookie|signature"
-    r"|(?:api|access|secret|private|license|auth)[_-]?keys?|_(?:key|pat|pass|pwd|auth)"
+    r"|(?:api|access|secret|private|license|auth)[ _-]?keys?|_(?:key|pat|pass|pwd|auth)"
+    r"|(?-i:(?:TOKEN|SECRET|PASSWORD|_KEY)(?:_[A-Z0-9]{1,20}){1,3})"
+    r"|no_proxy"  # It lists the hosts of a private network.
 )
 _SECRET_NAME = rf"(?:{_NAME_ENDINGS})"
-# A value is quoted, or it ends at a blank or at the next setting. Quote marks may be escaped.
-_VALUE = r"""(?P<secret>\\?"[^"]+"|'[^']+'|[^\s"'\\](?:(?![,;&]\w+=)\S)*)"""
+# A value is a list, is quoted, or ends at a blank or at the next setting. Quote marks may be
+# escaped, and the closing one is missing where a line has been cut short.
+_VALUE = (
+    r"""(?P<secret>\[["'][^]]+\]?|\\?"[^"]+"?|'[^']+'?"""
+    r"""|[^\s"'\\](?:(?![,;&]\w+=)\S)*)"""
+)
 _SCHEME = r"(?:(?:bearer|basic|token) +)?"
 # Ollama prints an empty variable as NAME: and then the next one.
-_NO_VARIABLE = r"(?!(?-i:[A-Z]+_[A-Z_]+:))"
+_NO_VARIABLE = r"(?!\w+_\w+:)"
 _FORMS = (
     # Options, also in a list of arguments: --api-key X, --hf-token=X, "--api-key", "X".
     rf"(?<![\w-])(?:--[\w-]{{0,40}}{_SECRET_NAME}|-hft)(?:=|(?:\\?[\"'],)? +|\\?[\"'],)(?!--)"
     + _VALUE,
     # Variables, fields and headers: HF_TOKEN=X, "api_key": "X", Authorization: Bearer X.
-    rf"{_SECRET_NAME}\\?[\"']?(?:=|:(?!:) *){_NO_VARIABLE}{_SCHEME}{_VALUE}",
+    rf"{_SECRET_NAME}\\?[\"']?(?:=|:(?!:)(?: +{_NO_VARIABLE})?){_SCHEME}{_VALUE}",
     # With blanks around the sign, a plain "token" is llama.cpp's, as in "BOS token = 1".
     rf"(?<! (?=token)){_SECRET_NAME} +[=:] +{_VALUE}",
-    # How fish and csh set a variable.
-    rf"\bset(?:env| -\w+) +\w{{0,40}}{_SECRET_NAME} +{_VALUE}",
+    # How fish, csh, Windows and a Dockerfile set a variable.
+    rf"\b(?:set(?:env|x| -\w+)|ENV) +\w{{0,40}}{_SECRET_NAME} +{_VALUE}",
     r"\bbearer +(?P<secret>[\w.~+/=-]{6,})",
-    r"://(?P<secret>[^\s/]+)(?=@)",
+    # A user and a password before the host of a URL or a proxy.
+    r"://(?P<secret>[^\s/]+|[\w.-]+:(?![0-9]+/)\S{1,200})(?=@)",
+    r"proxy[=:](?!\w+://)(?P<secret>\S{1,200})(?=@)",
     r"[?&](?:key|sig|policy)=(?P<secret>[^\s&]+)",
     r"\bcurl\b.{0,300}? (?:-u|--user)[ =]" + _VALUE,
     # The prefixes of Hugging Face, OpenAI, GitHub, GitLab and AWS, and a JSON web token.
     r"(?<![a-z0-9])(?-i:(?P<secret>hf_[A-Za-z0-9]{16,}|(?:sk-|glpat-|github_pat_)[\w-]{16,}"
     r"|gh[pousr]_\w{16,}|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*))",
 )
-# These say that there is no secret, or they count a model's tokens.
-_NO_SECRET = re.compile(rf"(?:none|null|true|false|-?[0-9.]{{1,5}}|{REDACTED}|\$\w+)\W*", re.I)
+_NO_SECRET = re.compile(rf"(?:none|null|true|false|{REDACTED}|\$\w+)\W*", re.IGNORECASE)
+_MODEL_TOKEN = re.compile(r"token\W+[0-9.]{1,6}\W*")  # As in "control token: 128255".
 _SHORTEST_KNOWN_VALUE = 8
 
 
@@ -48,7 +56,7 @@ def find_secrets(text: str) -> Iterator[re.Match[str]]:
     """Each match begins at the secret's name, if it has one, and ends with the group `secret`."""
     for pattern in _patterns():
         for found in pattern.finditer(text):
-            if not _NO_SECRET.fullmatch(found["secret"]):
+            if not _NO_SECRET.fullmatch(found["secret"]) and not _MODEL_TOKEN.fullmatch(found[0]):
                 yield found
 
 

@@ -5,6 +5,8 @@ import re
 SERIAL = re.compile(
     r"((?:GPU|MIG)-(?=[0-9a-f])|\b(?=[0-9a-f]{16}\b))([0-9a-f-]++)(?![g-z])", re.IGNORECASE
 )
+# In a sentence or a log, these are a GPU's number and an address in memory.
+NO_SERIAL = re.compile(r"GPU-[0-9]{1,2}|(?:0000|ffff)[0-9a-f]{12}", re.IGNORECASE)
 _STAND_IN_DIGITS = "abcdef0123456789"
 _LONGEST = 64
 

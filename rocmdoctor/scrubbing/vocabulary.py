@@ -7,6 +7,8 @@ from pathlib import Path
 from rocmdoctor import data
 from rocmdoctor.facts.program import HELPERS, PACKAGE_STORES
 
+REACH = 100  # How much text on each side of a name is looked at.
+
 _PROGRAMS = "|".join(
     sorted((*HELPERS, "bench", "cli", "completion", "perplexity", "server"), key=len, reverse=True)
 )
@@ -37,7 +39,7 @@ def spoils_a_technical_word(text: str, start: int, end: int) -> bool:
         word.start() < end
         and start < word.end()
         and not (start <= word.start() and word.end() <= end and len(word[0]) < end - start)
-        for word in _TECHNICAL.finditer(text)
+        for word in _TECHNICAL.finditer(text, max(start - REACH, 0), end + REACH)
     )
 
 

@@ -23,8 +23,10 @@ def install_with_old_date(path, text):
     os.utime(path, (1e9, 1e9))
 
 
-@pytest.mark.parametrize("generator", ["make", "ninja"])
-@pytest.mark.parametrize("change", ["the file", "a link to its folder"])
+@pytest.mark.parametrize(
+    ("generator", "change"),
+    [("make", "the file"), ("ninja", "the file"), ("make", "a link"), ("ninja", "a new header")],
+)
 def test_objects_follow_a_header(cmake, require, warm_kernels, tmp_path, generator, change):
     require(shutil.which(generator), f"no {generator} on PATH")
     (tmp_path / "path").mkdir()
@@ -33,8 +35,9 @@ def test_objects_follow_a_header(cmake, require, warm_kernels, tmp_path, generat
     env = {"PATH": tmp_path / "path"}
     for version in (1, 2):
         install_with_old_date(tmp_path / f"sdk {version}/value.h", f"#define VALUE {version}\n")
+    (first := tmp_path / "first").mkdir()
     (sdk := tmp_path / "the sdk").symlink_to("sdk 1")
-    tree = write_tree(tmp_path / "tree", extra=f'include_directories(SYSTEM "{sdk}")')
+    tree = write_tree(tmp_path / "tree", extra=f'include_directories(SYSTEM "{first}" "{sdk}")')
     (tree / "ggml/ggml.cpp").write_text("#include <value.h>\nint answer() { return VALUE; }\n")
     assert (build_for_cpu(tree, env=env).returncode, answer()) == (0, "1")
     (compiled,) = Path(os.environ["XDG_CACHE_HOME"]).glob("rocmdoctor/work/**/ggml.cpp.o")
@@ -43,6 +46,8 @@ def test_objects_follow_a_header(cmake, require, warm_kernels, tmp_path, generat
 
     if change == "the file":
         install_with_old_date(sdk / "value.h", "#define VALUE 2\n")
+    elif change == "a new header":
+        install_with_old_date(first / "value.h", "#define VALUE 2\n")
     else:
         sdk.unlink()
         sdk.symlink_to("sdk 2")
@@ -74,6 +79,22 @@ def test_the_kernel_library_follows_a_tool_of_the_same_size_and_date(cc, tmp_pat
             doctor("build", "--target", "cpu", "--no-smoke", "--json", env=env).json["cached"]
         )
     assert cached == [False, True, False]
+
+
+def test_objects_follow_the_c_compiler_too(cmake, warm_kernels, tmp_path):
+    tree = write_tree(
+        tmp_path / "tree", extra="enable_language(C)\nadd_library(v v.c)\nlink_libraries(v)"
+    )
+    (tree / "v.c").write_text("int value(void) { return VALUE; }")
+    (tree / "main.cpp").write_text(
+        '#include <stdio.h>\nextern "C" int value();\nint main() { printf("%d", value()); }'
+    )
+    for version in ("1", "2"):
+        install_with_old_date(tmp_path / "mycc", f'#!/bin/sh\nexec cc -DVALUE={version} "$@"\n')
+        assert (build_for_cpu(tree, env={"CC": tmp_path / "mycc"}).returncode, answer()) == (
+            0,
+            version,
+        )
 
 
 def test_a_reproducible_date_does_not_turn_simd_off(cmake, warm_kernels, tmp_path):

@@ -46,7 +46,9 @@ def test_two_at_once_compile_once(cc, tmp_path):
 def test_a_compiler_that_makes_nothing_is_never_cached(tmp_path, compiling):
     write_tool(tmp_path, "c++", f'if [ "$1" = --version ]; then echo 1.2.3; else {compiling}; fi')
     for _ in range(2):
-        result = doctor("build", "--target", "cpu", "--json", env={"CXX": tmp_path / "c++"})
+        result = doctor(
+            "build", "--target", "cpu", "--json", env={"CXX": tmp_path / "c++"}, cwd=tmp_path
+        )
         assert (result.returncode, result.ids) == (1, ["build-failed"])
 
 

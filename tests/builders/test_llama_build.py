@@ -8,7 +8,7 @@ import pytest
 
 from rocmdoctor.binaries.scan import scan
 from rocmdoctor.builders.records import Record, read_record
-from rocmdoctor.builders.store import find_build, stored_builds, stored_programs
+from rocmdoctor.builders.store import find_builds, stored_builds, stored_programs
 from tests.builders.toys import (
     EPOCHS,
     answer,
@@ -50,7 +50,9 @@ def test_builds_are_kept_found_and_removed(cmake, tmp_path):
     ]
     assert (answer(), listed["work_bytes"]) == ("43", 0)
     assert (
-        find_build("cpu") == find_build(listed["builds"][0]["id"]) == Path(second.json["artifact"])
+        find_builds("cpu")[:1]
+        == find_builds(listed["builds"][0]["id"])
+        == [Path(second.json["artifact"])]
     )
     assert doctor("builds", "--remove", "../..").returncode == 2
     assert doctor("builds", "--remove", listed["builds"][0]["id"]).returncode == 0

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -52,6 +53,8 @@ def test_removing_leaves_the_users_files_and_says_so(stored, is_from_first_relea
         shutil.copyfile(
             Path(__file__).with_name("samples") / "build-1.json", stored.parent / "build.json"
         )
+    time.sleep(0.02)  # The kernel's clock for files moves in steps.
+    shutil.copy2(shutil.which("true"), stored / "llama-swap")
     write_files(stored, MINE)
     result = doctor("builds", "--remove", stored.parent.name, "--json")
     assert (result.returncode, result.json["removed"], result.json["builds"]) == (
@@ -59,6 +62,7 @@ def test_removing_leaves_the_users_files_and_says_so(stored, is_from_first_relea
         [stored.parent.name],
         [],
     )
+    (stored / "llama-swap").unlink()  # Fails if it is gone.
     assert left_in(stored.parent) == {Path(name).name: text for name, text in MINE.items()}
     assert str(stored / "model.gguf") in result.json["findings"][0]["evidence"]
 
@@ -99,6 +103,17 @@ def test_cleaning_passes_over_stray_files(stored):
         "c.txt",
     ]
     assert all(name in json.dumps(result.json["findings"]) for name in ("a.txt", "mine", "c.txt"))
+
+
+def test_a_model_that_arrives_during_a_build_is_kept(tmp_path):
+    arrive = "".join(
+        f'file(WRITE ${{CMAKE_BINARY_DIR}}/{name}.gguf "weights")\n'
+        for name in ("bin/a", "../source/b")
+    )
+    assert build_for_cpu(write_tree(tmp_path / "tree", extra=arrive)).returncode == 0
+    doctor("builds", "--remove", "all", "--clean")
+    models = Path(os.environ["XDG_CACHE_HOME"]).rglob("*.gguf")
+    assert sorted(path.name for path in models) == ["a.gguf", "b.gguf"]
 
 
 def test_the_folder_that_configure_only_prints_is_safe_too(tree):

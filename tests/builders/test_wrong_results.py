@@ -37,6 +37,9 @@ def test_on_a_gpu(lab, warm_kernels, tmp_path):
     shutil.copy(folder / "llama-completion", folder / "llama-bench")
     assert says_so("bench", "hip", "-m", write_model(tmp_path / "m.gguf"), "--no-ceiling") == 1
 
+    write_tree(tmp_path / "tree", answer=43)
+    assert lab.doctor("gfx1031", *build, "--no-smoke").ids == ["wrong-results"]
+
 
 def faulty_compiler(folder):
     """While the file `fault` defines it away, the kernels' square root is wrong."""

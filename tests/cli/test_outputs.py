@@ -58,11 +58,17 @@ def test_the_program_is_not_overwritten_by_its_snapshot(tmp_path):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-@pytest.mark.parametrize("kind", ["notes", "backup", "log"])
+@pytest.mark.parametrize("kind", ["notes", "backup", "log", "extended"])
 def test_a_file_of_the_users_is_not_replaced(tmp_path, command, kind):
     path = tmp_path / "mine.tar.zst"
     if kind == "backup":
         subprocess.run(["tar", "--zstd", "-cf", path, "-C", REPO, "docs"], check=True)
+    elif kind == "extended":
+        doctor("package", "true", "-o", path)
+        script = (
+            f"zstd -d {path} -o e.tar; tar -rf e.tar -C {REPO} LICENSE; zstd -f e.tar -o {path}"
+        )
+        subprocess.run(["sh", "-ec", script], check=True, cwd=tmp_path)
     else:
         path.write_text('{"schema": 1}' if kind == "notes" else doctor("snapshot").stdout + "more")
     before = path.read_bytes()

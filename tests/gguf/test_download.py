@@ -62,6 +62,14 @@ def test_a_download_that_stopped_after_the_file_was_given_its_size(whole, share)
     assert "never written" in complaint(whole)
 
 
+@pytest.mark.parametrize("gap", [(0.5, 1), (0.3, 0.6)])
+def test_a_long_gap_is_found_even_where_it_is_no_hole(whole, gap):
+    start, end = (int(whole.stat().st_size * share) for share in gap)
+    with whole.open("r+b") as file:
+        os.pwrite(file.fileno(), bytes(end - start), start)
+    assert "never written" in complaint(whole)
+
+
 def test_a_download_of_which_only_the_header_came(whole):
     start, size = place_of(whole, "token_embd.weight")[0], whole.stat().st_size
     make_hole(whole, start, size - start)

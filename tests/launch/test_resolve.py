@@ -1,9 +1,12 @@
+import shutil
+
 import pytest
 
 from rocmdoctor.errors import ProgramNotFoundError
 from rocmdoctor.launch.resolve import find_program
 from tests.builders.package.bundling import compile_c, library
 from tests.builders.toys import write_tree
+from tests.gguf.shapes import write_model
 from tests.machines import write_files
 from tests.support import doctor
 
@@ -74,3 +77,7 @@ def test_the_newest_build_that_suits_the_gpu_is_taken(lab, tmp_path):
     assert taken("gfx1031 gfx1100", ROCR_VISIBLE_DEVICES=0) == "gfx1030"
     assert taken("gfx906") == "installed"
     assert taken("gfx1201") == taken("") == "cpu"
+    for folder in folders.values():
+        shutil.copy(f"{folder}/llama-completion", f"{folder}/llama-perplexity")
+    verify = ("verify", "hip", "--model", write_model(tmp_path / "m.gguf"))
+    assert folders["gfx1030"] in lab.doctor("gfx1031", *verify).text

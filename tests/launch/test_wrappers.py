@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 
+from tests.builders.package.bundling import compile_c
 from tests.builders.toys import write_tool
 from tests.support import execute
 
@@ -91,3 +92,16 @@ def test_a_corrected_command_holds_behind_env(lab):
 def test_what_cannot_be_read_is_left_to_the_wrapper(lab, words):
     result = lab.doctor("gfx1201", "run", "--", *shlex.split(words))
     assert result.returncode == lab.run("gfx1201", *shlex.split(words)).returncode
+
+
+def test_a_compiled_launcher_behind_a_wrapper_is_still_a_guess(lab, cc, tmp_path):
+    source = '#include <unistd.h>\nint main(int n, char **v) { return execvp("llama-cli", v); }'
+    launcher = compile_c(cc, tmp_path / "launch", source)
+    result = lab.doctor("gfx1031", "run", "--dry-run", "--", "nice", launcher)
+    assert ("=10.3.0" in result.text, "a guess" in result.text) == (True, True)
+
+
+def test_behind_a_tracer_an_argument_is_not_taken_for_the_program(lab, tmp_path):
+    write_tool(tmp_path, "strace", "exit 1")
+    words = (tmp_path / "strace", "sh", "start.sh", "llama-cli")
+    assert "a guess" in lab.doctor("gfx1031", "run", "--dry-run", "--", *words).text

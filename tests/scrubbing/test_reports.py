@@ -34,6 +34,11 @@ def explained(line, **env):
         "using hf_s3cretAAAAAAAAAAAAAAAAAAAA and sk-s3cretAAAAAAAAAAAAAAAAAA; password = s3cret",
         f"zoltan@{platform.node()}:/srv/people/zk/ai$ ./main -m /data/ZOLTAN/m.gguf",
         "ingrid@tardis:~$ ./main -m /scratch/Ingrid/m.gguf --host tardis --rpc 10.1.2.3:50052",
+        "HTTPS_PROXY=ingrid:s3cret!@tardis:3128 http_proxy=http://ingrid:a/s3cret@tardis:3128",
+        "HF_TOKEN_READ=s3cret API key: s3cret api_key=['a', 's3cret'] setx HF_TOKEN s3cret",
+        "NO_PROXY:tardis.example.com,10.1.2.3 --rpc a1:50052,tardis:50052 --api-key 10.1.2.3",
+        "ingrid@tardis llama.cpp % ./main",
+        r"C:\Users\Ingrid Nordmann>main.exe -m d:\users\ingrid\m.gguf",
         "[ingrid@tardis ai]$ ./main </home/ingrid/prompt.txt>",
         r"C:\Users\Ingrid Nordmann\llama.cpp\ggml-cuda.cu:72: c:\\Users\\ingrid\\x",
     ],
@@ -54,7 +59,22 @@ def test_a_long_line_is_not_cut_between_a_name_and_its_secret(private, distance)
     assert not PRIVATE.search(explained(f"{'a ' * 200}{private} {'b' * distance}"))
 
 
+@pytest.mark.parametrize("private", ['--api-key "{}"', "-mu https://ingrid:{}@example.org/m"])
+def test_nor_is_it_cut_inside_a_secret(private):
+    log = f"ROCm error: invalid device function {'b' * 225} {private.format('s3cret' * 9)} -ngl 9"
+    assert not PRIVATE.search(doctor("explain", "--markdown", input=log).stdout)
+
+
+@pytest.mark.parametrize(
+    "start", ["ingrid@tardis:~$ ls\n", "Dec 29 10:00:00 tardis a[1]: /home/ingrid/\n"]
+)
+def test_a_name_is_learnt_from_a_line_that_is_not_quoted(start):
+    assert not PRIVATE.search(explained(f"{start}/data/ingrid/tardis/x.cu:1:"))
+
+
 def test_what_is_no_secret_stays():
+    numbers = "control token: 128255 GPU-1 ip 00007f3a1c2b4d10 f@hip_6.0 /media/models/m.gguf"
+    assert numbers in explained(numbers)
     line = (
         "BOS token = 1 '<s>' n_tokens = 512 map[HF_TOKEN: HIP_VISIBLE_DEVICES:0] 5.15.167.4-WSL2 "
         "GPU-enabled http://127.0.0.1:8080 https://github.com/ggml-org/llama.cpp ollama@a.service"
@@ -80,7 +100,8 @@ def test_check_from_a_snapshot_and_from_a_fleet(tmp_path):
     text = SAMPLE.read_text().replace("/usr/bin/", "/home/ingrid/bin/")
     folder = write_files(tmp_path / "zoltan", {"tardis.json": text, "tardis2.JSON": "{"})
     model = write_files(folder.parent, {"Zoltan.gguf": ""}) / "Zoltan.gguf"
-    for source in (folder / "tardis.json", folder):
+    by_folder = write_files(tmp_path / "b", {"tardis/machine.json": text, "a/machine.json": text})
+    for source in (folder / "tardis.json", folder, by_folder):
         result = doctor("check", "--from", source, "-m", model, "--markdown", env=ZOLTAN)
         assert "binary-missing-arch" in result.stdout
         assert not PRIVATE.search(result.text), result.text
@@ -92,6 +113,7 @@ def test_check_from_a_snapshot_and_from_a_fleet(tmp_path):
     [
         "check /srv/people/zk/absent",
         "check --from /data/zoltan.json",
+        "check --from /data/tardis.json",
         "check --zoltan",
         "explain /home/ingrid/absent.log",
         "bench /data/Zoltan/build --model m.gguf",

@@ -10,7 +10,12 @@ from pathlib import Path
 from rocmdoctor.binaries.code import read_code
 from rocmdoctor.builders.failure import step_failure
 from rocmdoctor.builders.folders import cache_folder, digest, emptied, file_digest, locked
-from rocmdoctor.builders.headers import headers_changed, headers_used, remember_headers
+from rocmdoctor.builders.headers import (
+    headers_changed,
+    headers_used,
+    include_folder_digest,
+    remember_headers,
+)
 from rocmdoctor.builders.inventory import recording
 from rocmdoctor.builders.kernels.sources import SOURCES
 from rocmdoctor.builders.progress import Progress
@@ -39,10 +44,10 @@ class KernelLibrary:
 
 
 def flags_in(env: Mapping[str, str]) -> list[object]:
-    """What the environment adds to a compiler's options, with links to folders followed."""
+    """What the environment adds to a compiler's options, and the folders that it names."""
     values = [env.get(name, "") for name in _FLAG_VARIABLES]
     folders = (word for value in values for word in value.split(os.pathsep) if os.path.isdir(word))
-    return [*values, *map(os.path.realpath, folders)]
+    return [*values, *map(include_folder_digest, folders)]
 
 
 def compile_command(toolchain: Toolchain, selection: Selection) -> list[str]:

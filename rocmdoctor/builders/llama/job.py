@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from rocmdoctor.builders.failure import step_failure
-from rocmdoctor.builders.folders import cache_folder, digest, locked
+from rocmdoctor.builders.folders import cache_folder, digest, file_digest, locked
 from rocmdoctor.builders.headers import headers_changed, headers_used, remember_headers
 from rocmdoctor.builders.inventory import foreign_files, recording
 from rocmdoctor.builders.kernels.compile import flags_in
@@ -25,7 +25,7 @@ from rocmdoctor.builders.selection import Selection
 from rocmdoctor.builders.toolchain import Toolchain
 from rocmdoctor.builders.tuning import is_native_cmake_build
 from rocmdoctor.facts.machine import Machine
-from rocmdoctor.finding import steps
+from rocmdoctor.finding import Finding, steps
 from rocmdoctor.process import Completed, run_tool
 from rocmdoctor.text import GIB, shell_line
 
@@ -36,6 +36,7 @@ _CMAKE_VARIABLES = (
     *("CC", "CXX", "CUDAHOSTCXX", "CMAKE_PREFIX_PATH", "CMAKE_TOOLCHAIN_FILE"),
     *("CFLAGS", "CXXFLAGS", "HIPFLAGS", "CUDAFLAGS", "LDFLAGS"),
 )
+_OTHER_COMPILERS = {"CC": "cc", "CXX": "c++", "CUDAHOSTCXX": "g++"}
 # Where this is set, ggml turns off every SIMD instruction, as for a distribution's package.
 _REPRODUCIBLE_DATE = "SOURCE_DATE_EPOCH"
 # Ninja's [12/345], or Make's [ 12%]. pip indents them.
@@ -71,20 +72,39 @@ class Job:
         return self.asked_jobs or job_count(cores, available, for_gpu=bool(self.selection.targets))
 
     @functools.cached_property
+    def compilers(self) -> str:
+        """Changes with the toolchain, and with the other compilers that CMake may pick."""
+        named = [self.environ.get(name) or usual for name, usual in _OTHER_COMPILERS.items()]
+        named += [value for name, value in self.defines.items() if "_COMPILER" in name]
+        words = [*named, *(word for value in named for word in value.split())]
+        found = filter(None, (prerequisites.on_path(self.environ, word) for word in words))
+        return digest(
+            self.toolchain.identity, [file_digest(Path(path)) for path in dict.fromkeys(found)]
+        )
+
+    @functools.cached_property
     def work(self) -> Path:
         """Its own folder. Other flags give another, so that nothing is reused for them."""
         flags = [*map(self.environ.get, _CMAKE_VARIABLES), *flags_in(self.environ)]
         key = digest(
             *(self.origin, self.selection.targets, self.selection.for_others, self.launcher),
-            *(self.toolchain.identity, sorted(self.defines.items()), flags),
+            *(self.compilers, sorted(self.defines.items()), flags),
             self.has_ninja,
         )
-        folders = (
-            cache_folder() / "work" / f"{self.selection.backend}-{digest(key, attempt)}"
-            for attempt in itertools.count()
-        )
-        # A build deletes and replaces files in its folder, so it leaves one with the user's alone.
-        return next(folder for folder in folders if not foreign_files(folder))
+        passed_over: list[Path] = []
+        for attempt in itertools.count():
+            folder = cache_folder() / "work" / f"{self.selection.backend}-{digest(key, attempt)}"
+            # A build deletes and replaces files, so it leaves a folder with the user's alone.
+            if not (foreign := foreign_files(folder)):
+                break
+            passed_over.append(foreign[0])
+        if passed_over and not folder.exists():
+            message = (
+                f"rocmdoctor did not write {passed_over[-1]}. To keep it safe, this build starts "
+                "again in a new work folder."
+            )
+            self.progress.note([Finding("not-checked", "info", message)])
+        return folder
 
     @property
     def build_folder(self) -> Path:
@@ -193,7 +213,7 @@ class Job:
         env = {**self.environ, **variables, "NINJA_STATUS": "[%f/%t] ", "GIT_OPTIONAL_LOCKS": "0"}
         env.pop(_REPRODUCIBLE_DATE, None)
         # By default, ccache knows a compiler only by its size and date.
-        env["CCACHE_COMPILERCHECK"] = f"string:{self.toolchain.identity}"
+        env["CCACHE_COMPILERCHECK"] = f"string:{self.compilers}"
         self.progress.step(what)
         with self.log.open("ab", buffering=0) as log:
 

@@ -5,6 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
+from rocmdoctor.builders.inventory import is_users_model
 from rocmdoctor.builders.llama.tree import is_foreign
 from rocmdoctor.finding import Finding
 from rocmdoctor.text import MIB
@@ -21,7 +22,7 @@ def mirror(source: Path, copy: Path) -> list[Finding]:
         (copy / ".git").symlink_to(source / ".git")
     if not unreadable:
         return []
-    message = f"You may not read some files in {source}, so the build goes without them."
+    message = f"Some files in {source} cannot be read, so the build goes without them."
     return [Finding("not-checked", "info", message, tuple(map(str, unreadable[:_LISTED])))]
 
 
@@ -44,11 +45,12 @@ def _mirror_folder(
             _link(top_copy / real.relative_to(top) if real.is_relative_to(top) else real, target)
         elif path.is_dir():
             _mirror_folder(path, target, top, top_copy, unreadable)
-        elif not path.is_file() or path.stat().st_size > _LARGEST_COPIED:
+        elif not path.is_file() or is_users_model(path) or path.stat().st_size > _LARGEST_COPIED:
             _link(path, target)
         elif not _is_same(path, target):
             _remove(target)
             shutil.copyfile(path, target)
+        if not target.is_symlink() and target.is_file():
             target.chmod(path.stat().st_mode | 0o200)
 
 

@@ -55,7 +55,10 @@ class SourceBuild:
             _remove_empty_objects(build)
             job.run("Compiling llama.cpp", self._build_command(build), advice=job.advice)
             self._confirm(build / "bin")
-            licences = source.glob("LICENSE*")  # A package of the programs must carry them.
+            # A package of the programs must carry them. A link may lead to anything.
+            licences = [
+                p for p in source.glob("LICENSE*") if p.resolve().is_relative_to(source.resolve())
+            ]
             return job.store(build / "bin", smoke_results, licences)
 
     def _configure_command(self, source: Path, build: Path) -> list[str]:

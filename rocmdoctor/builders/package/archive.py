@@ -159,11 +159,12 @@ def writing(stream: IO[bytes], top: str) -> Iterator[Archive]:
 
 
 def is_bundle(path: Path) -> bool:
-    """Whether `writing` made the file: it begins with a folder that has our fixed date."""
+    """Whether `writing` made the file, and nothing was added: all members have our fixed date."""
     with path.open("rb") as file:
+        plain = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
         try:
-            block = zstandard.ZstdDecompressor().stream_reader(file).read(tarfile.BLOCKSIZE)
-            first = tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape")
-        except (zstandard.ZstdError, tarfile.HeaderError):
+            with tarfile.open(fileobj=plain, mode="r|", bufsize=_CHUNK) as tar:
+                first = tar.next()
+                return bool(first and first.isdir()) and all(each.mtime == _TIME for each in tar)
+        except (zstandard.ZstdError, tarfile.TarError):
             return False
-    return first.isdir() and first.mtime == _TIME

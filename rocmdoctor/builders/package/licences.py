@@ -13,13 +13,14 @@ from rocmdoctor.builders.tuning import CMAKE_CACHE, cmake_folder_of
 from rocmdoctor.probes.files import names_in, read_text
 from rocmdoctor.process import run_tool
 
-# LICENSE, COPYING.LIB, LICENSE-MIT.txt and NOTICE.md, but not license.key or notice-to-quit.txt.
+# LICENSE, COPYING.LIB, LICENSE-curl and NOTICE.md, but not LICENSE.key or "Notice to quit.txt".
+_TEXT_ENDING = r"(?:\.(?:txt|md|rst))?"
 _LICENCE_NAME = re.compile(
-    r"(?:licen[cs]es?|copying|copyright|notices?|eula)"
-    r"(?:[-._](?:(?:a|l)?gpl|mit|bsd|apache|mpl|isc|zlib|llvm|lib|lesser|runtime|third[-_]?party)"
-    r"[-0-9.v]*(?:clause)?|[0-9])?(?:\.(?:txt|md|rst))?",
-    re.IGNORECASE,
+    r"(?:(?:LICEN[CS]E|COPYING)(?:[-_](?!(?i:.*key))\w[\w+-]*(?:\.[0-9])?|\.[A-Z0-9]+(?<!KEY)|[0-9])?"
+    rf"|COPYRIGHT|NOTICES?|EULA){_TEXT_ENDING}"
 )
+# People give their own documents such names too, so these count only in a tree that is marked.
+_LOWER_CASE_NAME = re.compile(rf"(?i)(?:licen[cs]e|copying|copyright|notice|eula){_TEXT_ENDING}")
 # The folders that lie between the top of a tree and the programs and libraries in it.
 _INNER_FOLDER = re.compile(
     r"s?bin|lib(32|64|exec)?|build([-_].*)?|Release|Debug|targets|\w+-linux(-gnu)?"
@@ -91,7 +92,7 @@ def _from_own_tree(file: str) -> Origin | None:
         alike = [f for f in shared if len(name := _letters(f.name)) > 2 and name in stem]
         alike.sort(key=lambda folder: -len(folder.name))
         for folder in alike if _holds_many_programs(top) else [*alike, top]:
-            if licences := tuple(_licences_in(folder, file)):
+            if licences := tuple(_licences_in(folder, file, folder in alike or _is_top(folder))):
                 return Origin(folder.name, None, licences)
     return None
 
@@ -106,9 +107,12 @@ def _own_folders(file: Path) -> Iterator[Path]:
             return
     for folder in file.parents:
         yield folder
-        is_top = any(os.path.exists(folder / mark) for mark in _MARKS_OF_A_TOP)
-        if is_top or not _INNER_FOLDER.fullmatch(folder.name):
+        if _is_top(folder) or not _INNER_FOLDER.fullmatch(folder.name):
             return
+
+
+def _is_top(folder: Path) -> bool:
+    return any(os.path.exists(folder / mark) for mark in _MARKS_OF_A_TOP)
 
 
 def _holds_many_programs(folder: Path) -> bool:
@@ -122,9 +126,14 @@ def _letters(name: str) -> str:
     return re.sub(r"[^a-z]", "", name.lower())
 
 
-def _licences_in(folder: Path, program: str) -> Iterator[str]:
+def _licences_in(folder: Path, program: str, is_marked: bool) -> Iterator[str]:
     public = os.stat(program).st_mode & stat.S_IROTH
-    for path in (folder / name for name in names_in(folder) if _LICENCE_NAME.fullmatch(name)):
+    for path in (folder / name for name in names_in(folder)):
+        if not (
+            _LICENCE_NAME.fullmatch(path.name)
+            or (is_marked and _LOWER_CASE_NAME.fullmatch(path.name))
+        ):
+            continue
         # A link may lead to anything, and a file that is more private than the program is a key.
         is_inside = path.is_file() and path.resolve().is_relative_to(folder.resolve())
         if is_inside and path.stat().st_mode & public == public and os.access(path, os.R_OK):

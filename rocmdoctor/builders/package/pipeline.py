@@ -68,7 +68,10 @@ def package(
 ) -> Report:
     """`machines` are labelled, for the messages. `for_others` says that this one is not meant."""
     if not output.name.endswith(SUFFIXES) and not outputs.is_stream(output):
-        raise InputError(f"{output} would hold a .tar.zst archive.", fix="End its name so.")
+        raise InputError(
+            f"The name of the archive must end in .tar.zst, and {output} does not.",
+            fix="Choose another name. To write to a pipe, use /dev/stdout.",
+        )
     closures = [read_closure(os.fspath(path), env) for path in dict.fromkeys(paths)]
     contents = _choose(closures, machines, progress, allow_risky)
     for closure in closures:

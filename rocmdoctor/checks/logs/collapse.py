@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from rocmdoctor.checks.logs.lines import REACH, bare, safe_start
+from rocmdoctor.checks.logs.lines import REACH, bare, safe_end, safe_start
 
 _RUN = re.compile(r"(\S.{0,19}?)\1{5,}")
 _SHORTEST = 10
@@ -59,7 +59,7 @@ def collapsed_lines(text: str) -> Iterator[tuple[str, int, str, dict[str, str]]]
                 bare(line[: run.start()][:REACH] + line[run.end() :][:REACH])
             ):
                 start = safe_start(line, run.start() - 140, run.start())
-                yield sign, position, bare(line[start : run.start() + 60]), values
+                yield sign, position, bare(line[start : safe_end(line, run.start() + 60)]), values
             break
         position += len(line) + 1
 

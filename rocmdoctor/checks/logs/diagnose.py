@@ -21,10 +21,14 @@ if TYPE_CHECKING:
     from rocmdoctor.checks.verdict import Verdict
 
 _QUOTED = 5  # Lines of evidence for one finding.
-_PLACEHOLDER = re.compile(r"\{(\w+)\}")
-_SIGNS_FROM_CODE = (
+PLACEHOLDER = re.compile(r"\{(\w+)\}")
+SIGNS_FROM_CODE = (
     *("failed", "cpu-run", "repeated-token", "repeated-mark"),
     *("machine", "machine-has-gpu-code", "machine-uses-cpu"),
+)
+_VALUES_FROM_CODE = (
+    *("target", "real", "all_real", "gpu_is", "built_for", "blas_targets", "if_no_target"),
+    *("value", "claimed", "reason", "igpu", "cuda", "seconds", "token", "meant"),
 )
 # Signs that this machine's own findings explain better than any log can.
 _ABOUT_THE_MACHINE = (
@@ -85,7 +89,14 @@ def diagnose(
 @functools.cache
 def sign_names() -> frozenset[str]:
     """Every sign that a row may refer to."""
-    return frozenset((*(row.name for row in signatures()), *CIRCUMSTANCES, *_SIGNS_FROM_CODE))
+    return frozenset((*(row.name for row in signatures()), *CIRCUMSTANCES, *SIGNS_FROM_CODE))
+
+
+@functools.cache
+def value_names() -> frozenset[str]:
+    """Every {value} that a row's text may use."""
+    patterns = " ".join(pattern for row in signatures() for pattern in row.patterns)
+    return frozenset((*re.findall(r"\(\?P<(\w+)>", patterns), *_VALUES_FROM_CODE))
 
 
 def _settle(row: Signature, signs: Signs) -> list[Hit]:
@@ -181,9 +192,9 @@ def _filled(templates: Sequence[str], values: Mapping[str, str], windows: bool) 
             system, text = "", template
         if system == ("linux" if windows else "windows"):
             continue
-        if all(name in values for name in _PLACEHOLDER.findall(text)):
+        if all(name in values for name in PLACEHOLDER.findall(text)):
             quote = shell_word if text.startswith(COMMAND) else str
-            pieces = enumerate(_PLACEHOLDER.split(text))
+            pieces = enumerate(PLACEHOLDER.split(text))
             lines.append("".join(quote(values[p]) if odd % 2 else p for odd, p in pieces))
     return lines
 

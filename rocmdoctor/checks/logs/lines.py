@@ -71,3 +71,12 @@ def safe_start(line: str, wanted: int, latest: int) -> int:
         if offset + secret[0] < start < offset + secret[1]:
             start = offset + secret[1]
     return start
+
+
+def safe_end(line: str, wanted: int) -> int:
+    """Where a quotation may end. Half of a secret may no longer have the form of one."""
+    offset = max(0, wanted - REACH)
+    spans = (found.span("secret") for found in find_secrets(line[offset : wanted + REACH]))
+    return min(
+        [wanted, *(offset + start for start, end in spans if start < wanted - offset <= end)]
+    )

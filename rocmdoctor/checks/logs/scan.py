@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from rocmdoctor.checks.logs.collapse import collapsed_lines
-from rocmdoctor.checks.logs.lines import REACH, bare, blocks, safe_start
+from rocmdoctor.checks.logs.lines import REACH, bare, blocks, safe_end, safe_start
 from rocmdoctor.checks.logs.signatures import EDGE, GAP, Signature, literal_parts, signatures
 
 _KEPT = 200  # Different lines for each sign.
@@ -119,9 +119,8 @@ def _excerpt(line: str, match: re.Match[str], longest: int = 300) -> str:
         return line
     wanted = min(match.start() - 60, len(line) - longest)
     begin = safe_start(line, wanted, match.start())
-    return (
-        "..." * (begin > 0) + line[begin : begin + longest] + "..." * (begin + longest < len(line))
-    )
+    end = safe_end(line, begin + longest)
+    return "..." * (begin > 0) + line[begin:end] + "..." * (end < len(line))
 
 
 def _likely_patterns(lowered: bytes) -> Iterator[tuple[bytes, list[_Pattern]]]:

@@ -12,6 +12,7 @@ from tests.support import REPO, doctor, execute
 
 SAMPLE = REPO / "tests/samples/snapshot-v1.json"
 PRIVATE = ("license.key", "Notice of termination.pdf", "licence-server.txt", "copyright_claim.txt")
+PRIVATE += ("LICENSE.key", "LICENSE.KEY", "LICENSE_KEY.txt", "notice.txt")
 TENSILE = "/usr/lib/*/rocblas/*/library"
 NATIVE = 'option(GGML_NATIVE "" ON)\nif (GGML_NATIVE)\nadd_compile_options(-march=native)\nendif()'
 
@@ -33,10 +34,17 @@ def test_only_the_programs_own_licence_is_taken(cc, tmp_path, has_own):
     work = write_files(tmp_path / "work", dict.fromkeys((*PRIVATE, "LICENSE"), "another's"))
     program = echo_program(cc, work / "app/build", "llama-cli")
     if has_own:
-        write_files(work / "app", dict.fromkeys(PRIVATE, "private") | {"LICENSE-MIT": "own"})
-        write_files(work / "app", {"license.txt": "a product key"}, 0o600)
+        write_files(work / "app", dict.fromkeys(PRIVATE, "private") | {"LICENSE-curl": "own"})
+        write_files(work / "app", {"LICENSE.txt": "a product key"}, 0o600)
         (work / "app/NOTICE").symlink_to(work / "license.key")
     assert licences_of(program, tmp_path) == ({"own"} if has_own else set())
+
+
+def test_a_private_file_stays_private_through_a_stored_build(cmake, warm_kernels, tmp_path):
+    tree = write_files(write_tree(tmp_path / "tree"), {"LICENSE": "own"})
+    write_files(tree, {"LICENSE.txt": "a product key"}, 0o600)
+    program = Path(build_for_cpu(tree).json["artifact"], "llama-completion")
+    assert {"own", "a product key"} & licences_of(program, tmp_path) == {"own"}
 
 
 def test_cmake_says_where_the_sources_of_a_build_are(cmake, tmp_path):

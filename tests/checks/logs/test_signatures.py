@@ -4,6 +4,7 @@ import pytest
 
 from rocmdoctor.checks.catalogue import entries
 from rocmdoctor.checks.logs.circumstances import CIRCUMSTANCES
+from rocmdoctor.checks.logs.diagnose import SIGNS_FROM_CODE, value_names
 from rocmdoctor.checks.logs.remedies import REMEDIES
 from rocmdoctor.checks.logs.signatures import (
     EDGE,
@@ -14,11 +15,7 @@ from rocmdoctor.checks.logs.signatures import (
 from rocmdoctor.checks.packages import NEEDS
 
 ROWS = signatures()
-FROM_CODE = {"failed", "cpu-run", "repeated-token", "repeated-mark"}
-FROM_CODE |= {"machine", "machine-has-gpu-code", "machine-uses-cpu"}
-# What diagnose.py, circumstances.py and collapse.py add to the patterns' own groups.
-VALUES = {"target", "real", "all_real", "gpu_is", "built_for", "blas_targets", "if_no_target"}
-VALUES |= {"value", "claimed", "reason", "igpu", "cuda", "seconds", "token", "meant"}
+FROM_CODE = set(SIGNS_FROM_CODE)
 
 
 def test_names_are_unique():
@@ -48,10 +45,9 @@ def test_rows_use_only_signs_that_are_settled_before_them():
 
 
 def test_texts_use_only_values_that_something_gives():
-    groups = {name for row in ROWS for p in row.patterns for name in re.compile(p).groupindex}
     for row in ROWS:
         used = set(re.findall(r"\{(\w+)\}", " ".join([*row.message, *row.fix, *row.besides])))
-        assert used <= groups | VALUES, row.name
+        assert used <= value_names(), row.name
 
 
 @pytest.mark.parametrize(
