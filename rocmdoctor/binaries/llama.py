@@ -9,6 +9,9 @@ from rocmdoctor.errors import InputError
 from rocmdoctor.facts.program import Program
 from rocmdoctor.text import file_name
 
+# A program's own strings come before its GPU code, which can run to gigabytes.
+_SEARCHED_BYTES = 64 << 20
+_PIECE_BYTES = 1 << 20
 # With these in sight, the table of architectures is. Old builds compile its names into code.
 _MARKS_OF_THE_TABLE = (b"unknown model architecture", b"falcon\0", b"gptneox\0", b"gemma\0")
 
@@ -23,18 +26,24 @@ def has_fit_option(program: Program) -> bool:
 
 
 def is_llama_cpp(path: str) -> bool:
-    """Whether the program links llama.cpp's library, or has it built in. ggml alone is not enough:
-    whisper.cpp has a `main` and a `server` too."""
-    with contextlib.suppress(InputError, OSError):
+    """Whether the program links llama.cpp's library, or has it built in.
+
+    ggml alone is not enough, because whisper.cpp has a `main` and a `server` too.
+    """
+    try:
         dynamic = read_dynamic(path)
-        if dynamic and any(file_name(name).startswith("libllama") for name in dynamic.needed):
-            return True
-    return _holds_string(path, b"llama_model_load")  # Its log has had this name since March 2023.
+    except (InputError, OSError):
+        return False
+    if dynamic is None:
+        return False
+    is_linked = any(file_name(name).startswith("libllama") for name in dynamic.needed)
+    return is_linked or _holds_string(path, b"llama_model_load")  # Its log lines begin with this.
 
 
 def _holds_string(path: str, text: bytes) -> bool:
     with contextlib.suppress(InputError, OSError), open_blob(path) as blob:
-        return blob.head(len(elf.MAGIC)) == elf.MAGIC and text in elf.read_constants(blob)
+        starts = range(0, min(blob.size, _SEARCHED_BYTES), _PIECE_BYTES)
+        return any(text in blob.after(start).head(_PIECE_BYTES + len(text)) for start in starts)
     return False
 
 

@@ -7,7 +7,7 @@ import re
 import signal
 import sys
 from collections.abc import Sequence
-from typing import Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
@@ -15,6 +15,9 @@ from rocmdoctor import __version__
 from rocmdoctor.cli import output
 from rocmdoctor.errors import DoctorError, InputError, from_os_error
 from rocmdoctor.finding import Finding, command
+
+if TYPE_CHECKING:
+    from rocmdoctor.scrubbing.scrubber import Scrubber
 
 # Each is cli/NAME.py, with a function `command` and the examples in `EXAMPLES`.
 COMMANDS = (
@@ -87,25 +90,25 @@ def _as_doctor_error(error: Exception, help_command: str) -> DoctorError:
     )
 
 
-def _scrubbed(finding: Finding) -> Finding:
+def _scrubber_for_error(texts: Sequence[str]) -> "Scrubber":
     from rocmdoctor.scrubbing.scrubber import Scrubber
 
-    texts = (finding.message, *finding.evidence, finding.fix)
     # A snapshot is usually named after its host.
-    hosts = re.findall(r"(?i)(?<![\w.-])([\w.-]+)\.json", finding.message)
-    return Scrubber.for_report(texts, os.environ, hosts).finding(finding)
+    hosts = re.findall(r"(?i)(?<![\w.-])([\w.-]+)\.json", "\n".join(texts))
+    return Scrubber.for_report(texts, os.environ, hosts)
+
+
+def _scrubbed(finding: Finding) -> Finding:
+    return _scrubber_for_error([finding.message, *finding.evidence, finding.fix]).finding(finding)
 
 
 def _show_traceback(error: Exception) -> None:
     """Users are asked to put it into a bug report, so it is scrubbed."""
     import traceback
 
-    from rocmdoctor.scrubbing.scrubber import Scrubber
-
     lines = "".join(traceback.format_exception(error)).splitlines()
-    scrubber = Scrubber.for_report(lines, os.environ)
-    for line in lines:
-        output.line(scrubber.text(line), stderr=True)
+    for line in map(_scrubber_for_error(lines).text, lines):
+        output.line(line, stderr=True)
 
 
 def _show_failure(finding: Finding, as_json: bool) -> None:
@@ -133,9 +136,11 @@ def invoke(arguments: Sequence[str]) -> int:
         status = ending.code
     except Exception as error:
         failure = _as_doctor_error(error, " ".join(["rocmdoctor", *asked, "--help"]))
-        finding = _scrubbed(failure.finding) if "--markdown" in own_arguments else failure.finding
-        if os.environ.get("ROCMDOCTOR_DEBUG"):
+        is_debugging = bool(os.environ.get("ROCMDOCTOR_DEBUG"))
+        if is_debugging:
             _show_traceback(error)
+        is_for_a_report = is_debugging or "--markdown" in own_arguments
+        finding = _scrubbed(failure.finding) if is_for_a_report else failure.finding
         has_output = getattr(error, "filename", None) != output.STANDARD_OUTPUT
         _show_failure(finding, as_json and has_output)
         return failure.status
