@@ -3,7 +3,6 @@
 import glob
 import json
 import os
-import urllib.parse
 from typing import Any
 
 from rocmdoctor.probes.files import read_text
@@ -27,6 +26,8 @@ def wrong_results_on(path: str) -> tuple[str, ...]:
 
 def _wheel_of(package: str) -> str:
     """pip notes the file that it installed a wheel from (PEP 610)."""
+    import urllib.parse
+
     site, name = os.path.split(os.path.abspath(package))
     for folder in glob.glob(os.path.join(glob.escape(site), f"{glob.escape(name)}*.dist-info")):
         if (url := str(_fields_of(folder, "direct_url.json").get("url"))).startswith("file://"):

@@ -126,10 +126,13 @@ class _Cursor:
         while count:
             # Each string has at least its length, so this much is sure to be header.
             window, at = self.peek(self.at, min(count * _LENGTH.size, _LARGEST_READ)), 0
-            last = len(window) - _LENGTH.size
-            while count and at <= last:  # Nearly all of the time goes here.
-                at += 8 + length_at(window, at)[0]
-                count -= 1
+            skipped = 0
+            try:  # Nearly all of the time goes here, so only the window's end stops the loop.
+                for skipped in range(count):  # noqa: B007 (it is read after the loop)
+                    at += 8 + length_at(window, at)[0]
+                count = 0
+            except (struct.error, OverflowError):
+                count -= skipped
             self.skip(at or _LENGTH.size)
 
 

@@ -157,3 +157,12 @@ def test_a_tool_that_hangs_is_stopped(tmp_path, monkeypatch, read):
         read(Trial(build, tool, "", read_model(write_model(tmp_path / "m.gguf")), on_gpu=True))
     assert [finding.id for finding in caught.value.findings] == ["gpu-hang"]
     assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
+
+
+@pytest.mark.parametrize(
+    ("help_text", "is_silenced"), [("--log-test --log-disable", True), ("--log-disable", False)]
+)
+def test_only_a_build_that_would_overwrite_llama_log_is_silenced(tmp_path, help_text, is_silenced):
+    model = read_model(write_model(tmp_path / "m.gguf"))
+    trial = Trial(None, tmp_path / "perplexity", help_text, model, on_gpu=False)
+    assert ("--log-disable" in trial.argv(256)) == is_silenced
