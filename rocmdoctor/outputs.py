@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -39,10 +39,18 @@ def refuse_foreign_file(path: Path, kind: str, is_own: Callable[[Path], bool]) -
 
 
 @contextlib.contextmanager
-def writing(path: Path) -> Iterator[IO[bytes]]:
-    """A stream is written to directly. A file is replaced only once the block has succeeded."""
-    with _open_stream(path) if is_stream(path) else _replacing(path.resolve()) as stream:
-        yield stream
+def writing(path: Path, inputs: Container[str] = ()) -> Iterator[IO[bytes]]:
+    """A stream is written to directly. A file is replaced only once the block has succeeded.
+
+    An OSError is made to name `path`, unless it is about one of `inputs`, which the block reads.
+    """
+    try:
+        with _open_stream(path) if is_stream(path) else _replacing(path.resolve()) as stream:
+            yield stream
+    except OSError as error:
+        if error.filename not in inputs:  # It would name a temporary file, or none.
+            error.filename = os.fspath(path)
+        raise
 
 
 def _descriptor_link(path: Path) -> re.Match[str] | None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rocmdoctor import outputs
@@ -24,18 +24,23 @@ def recording(folder: Path) -> Iterator[None]:
 
 
 def own_files(folder: Path) -> list[Path]:
-    return sorted({*_files(folder)} - {*foreign_files(folder)})
+    is_foreign = _foreign_test(folder)
+    return [path for path in _files(folder) if not is_foreign(path)]
 
 
 def foreign_files(folder: Path) -> list[Path]:
-    files = _files(folder)
+    return list(filter(_foreign_test(folder), _files(folder)))
+
+
+def _foreign_test(folder: Path) -> Callable[[Path], bool]:
     try:
         ((kind, names),) = json.loads((folder / NAME).read_bytes()).items()
     except (OSError, ValueError, AttributeError):  # The first release kept no inventory.
         kind, names = "foreign", []
     listed = {folder / name for name in names}
-    is_listed_foreign = kind == "foreign"
-    return [path for path in files if (path in listed) == is_listed_foreign or is_users_model(path)]
+    if kind == "foreign":
+        return lambda path: path in listed or is_users_model(path)
+    return lambda path: path not in listed or is_users_model(path)
 
 
 def is_users_model(path: Path) -> bool:

@@ -85,7 +85,8 @@ def publish(
             _move(artifact, staged / record.artifact)
             for companion in filter(Path.is_file, companions):
                 shutil.copy(companion, staged / companion.name)
-            _write_record(staged, replace(record, files=_fingerprints(staged, files_below(staged))))
+            copies = [path for path in staged.iterdir() if path.name != record.artifact]
+            _write_record(staged, replace(record, files=contents | _fingerprints(staged, copies)))
             staged.rename(folder)
     return folder / record.artifact
 

@@ -100,9 +100,9 @@ def clean_work() -> list[Finding]:
 def _remove(folder: Path, own: Iterable[Path], record: Path | None) -> list[Finding]:
     """The record, or the inventory, goes last, so that a removal that failed can be repeated."""
     failures = _unlink(own)
-    others = [path for path in files_below(folder.resolve()) if path.name != inventory.NAME]
     last = record or folder / inventory.NAME
-    others = [path for path in others if path != last.resolve()]
+    real_last = last.resolve()
+    others = [path for path in files_below(folder.resolve()) if path != real_last]
     # An inventory must stay for as long as there are files that it does not list.
     if not failures and (record or not others):
         failures = _unlink([last])

@@ -41,11 +41,7 @@ def command(
         output.write(text)
         return
     outputs.refuse_foreign_file(file, "a snapshot", is_snapshot)
-    try:
-        with outputs.writing(file) as stream:
-            stream.write(f"{text}\n".encode())
-    except OSError as error:
-        error.filename = os.fspath(file)  # It would name a temporary file, or none.
-        raise
+    with outputs.writing(file) as stream:
+        stream.write(f"{text}\n".encode())
     if not outputs.is_stream(file):
         output.line(f"Wrote {file}", stderr=True)

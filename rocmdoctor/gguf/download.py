@@ -76,7 +76,7 @@ def _blank_norm(file: Blob, header: Header) -> str | None:
         return not any(file.after(min(start, file.size)).head(_SAMPLE_BYTES))
 
     if not header.offsets or is_blank(header.offsets[0]):
-        return None  # A model that is all zeros is made for tests.
+        return None  # Zeros are a gap only in a model that begins with real weights.
     norms = [pair for pair in zip(header.tensors, header.offsets, strict=True) if _is_norm(pair[0])]
     for norm, start in norms[:: -math.ceil(len(norms) / _MOST_SAMPLES) or 1]:
         if all(map(is_blank, (start, max(start - _SAMPLE_BYTES, 0), start + norm.size))):

@@ -40,10 +40,6 @@ class InvalidModelError(DoctorError):
         super().__init__(f"{file_name(path)} {problem}.", fix=fix)
 
 
-class DamagedModelError(InvalidModelError):
-    """The header is sound but the weights are not. llama.cpp loads it, and writes garbage."""
-
-
 def read_model(path: str | Path) -> Model:
     """Raises InvalidModelError, or InputError where there is no file to read."""
     model, damage = read_model_and_damage(path)
@@ -52,10 +48,10 @@ def read_model(path: str | Path) -> Model:
     return model
 
 
-def read_model_and_damage(path: str | Path) -> tuple[Model, list[DamagedModelError]]:
-    """An unfinished download already shows whether the model will fit."""
+def read_model_and_damage(path: str | Path) -> tuple[Model, list[InvalidModelError]]:
+    """Damage to the weights is returned, not raised: the header still shows whether it will fit."""
     path = os.fspath(path)
-    damage: list[DamagedModelError] = []
+    damage: list[InvalidModelError] = []
     first = _read_header(path, damage)
     files = _shard_paths(path, first)
     tensors, unknown_types = list(first.tensors), set(first.unknown_types)
@@ -101,7 +97,7 @@ def read_model_and_damage(path: str | Path) -> tuple[Model, list[DamagedModelErr
     return model, damage
 
 
-def _read_header(path: str, damage: list[DamagedModelError]) -> Header:
+def _read_header(path: str, damage: list[InvalidModelError]) -> Header:
     try:
         # Opening a pipe would wait, and reading it would take bytes from the program.
         if not stat.S_ISREG(os.stat(path).st_mode):
@@ -112,7 +108,7 @@ def _read_header(path: str, damage: list[DamagedModelError]) -> Header:
             blob = Blob(file, 0, size := os.fstat(file.fileno()).st_size)
             header = parse_header(blob)
             if size >= header.file_bytes and (found := find_damage(path, blob, header)):
-                damage.append(DamagedModelError(path, *found))
+                damage.append(InvalidModelError(path, *found))
     except OSError as error:
         fix = "Check the path of the model." if error.errno == errno.ENOENT else ""
         raise InputError(f"Could not read {path}: {error.strerror}.", fix=fix) from error

@@ -29,14 +29,14 @@ def suitability(machine: Machine, program: Program) -> Suitability:
     if not program.vendors:
         return Suitability.LEAVES_GPU_IDLE
     # A fault of the machine, such as a denied device, must not lead to a build for the CPU.
-    bare = as_hardware(machine)
-    filtered = replace(bare, env=filters.among(machine.env))
+    filtered = as_hardware(machine, with_filters=True)
     # A filter that leaves a GPU says which GPU is meant.
-    meant = filtered if predict(filtered, program).devices else bare
+    meant = filtered if predict(filtered, program).devices else as_hardware(machine)
     return Suitability.SUITS if plan(meant, program) else Suitability.FAILS
 
 
-def as_hardware(machine: Machine) -> Machine:
-    """The machine without today's variables and permissions."""
+def as_hardware(machine: Machine, *, with_filters: bool = False) -> Machine:
+    """The machine without today's permissions, and with no variables or only its device filters."""
     gpus = tuple(replace(gpu, render=None) for gpu in machine.gpus)
-    return replace(machine, gpus=gpus, env={}, host=replace(machine.host, kfd=None))
+    env = filters.among(machine.env) if with_filters else {}
+    return replace(machine, gpus=gpus, env=env, host=replace(machine.host, kfd=None))

@@ -36,7 +36,8 @@ class Scrubber:
     def __init__(self, identity: Identity, texts: Iterable[str], secrets: Iterable[str] = ()):
         """`texts` is all the text of the report. It may name users and hosts of other machines."""
         report = "\n".join(map(without_secrets, texts))
-        self._secrets = sorted(secrets, key=len, reverse=True)
+        plain_secrets = itertools.filterfalse(vocabulary.is_technical_word, secrets)
+        self._secrets = sorted(plain_secrets, key=len, reverse=True)
         self._serials = Serials()
         self._stand_ins: dict[tuple[str, str], str] = {}
         self._taken = set(re.findall(r"(?:(?<=/)|(?<=\\))(?:user|host)[0-9]*", report))
@@ -97,8 +98,7 @@ class Scrubber:
     def _without_secrets(self, text: str) -> str:
         text = without_secrets(text)
         for secret in self._secrets:
-            if not vocabulary.is_technical_word(secret):
-                text = text.replace(secret, REDACTED)
+            text = text.replace(secret, REDACTED)
         return text
 
     def _stand_in(self, kind: str, name: str) -> str:
@@ -117,7 +117,7 @@ class Scrubber:
     def _place_edits(self, text: str) -> Iterator[_Edit]:
         for kind, start, end in names_by_place(text):
             name = text[start:end]
-            # In /mnt/media/llama-bench, the last part is a program and not a user.
+            # In /data/home/llama-bench, the last part is a program and not a user.
             ends_a_path = text[start - 1 : start] == "/" and text[end : end + 1] != "/"
             is_program = ends_a_path and name[0].isalpha() and vocabulary.is_technical_word(name)
             if not is_program and not vocabulary.is_technical_folder(f"/home/{name}"):

@@ -53,9 +53,7 @@ def is_technical_folder(path: str) -> bool:
 @functools.cache
 def everyday_words() -> frozenset[str]:
     """The words of rocmdoctor's own tables and messages, such as "debian", "render" and "will"."""
-    tables = "\n".join(
-        path.read_text("utf-8") for path in Path(data.__file__).parent.glob("*.toml")
-    )
+    tables = "\n".join(path.read_text("utf-8") for path in Path(data.FOLDER).glob("*.toml"))
     # Comments and sources name people and their projects.
     text = re.sub(r"(?m)^(?:#|source =).*|https://\S+", "", tables).lower()
     return frozenset([*_WORD.findall(text), *re.findall(r"\w+(?:[.-]\w+)*", text)])

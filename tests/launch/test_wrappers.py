@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 
+from rocmdoctor.launch.wrappers import real_command
 from tests.builders.package.bundling import compile_c
 from tests.builders.toys import write_tool
 from tests.support import execute
@@ -33,8 +34,6 @@ WRAPPERS = [
 
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 def test_the_program_is_the_one_that_the_real_wrapper_starts(tmp_path, wrapper):
-    from rocmdoctor.launch.wrappers import real_command
-
     env = {"PATH": write_tool(tmp_path, "program", 'echo "$0" "$@"')}
     words = [*shlex.split(wrapper), "program", "nice", "1"]
     first = execute(["sh", "-c", f"command -v {words[0]}"]).stdout.strip()

@@ -6,6 +6,9 @@ import tomllib
 
 import pytest
 
+from rocmdoctor.checks.logs.diagnose import diagnose
+from rocmdoctor.scrubbing.names import Identity
+from rocmdoctor.scrubbing.scrubber import Scrubber
 from tests.gguf.shapes import write_model
 from tests.machines import make_root, write_files
 from tests.support import REPO, doctor
@@ -144,10 +147,6 @@ def test_a_snapshot_knows_a_name_in_any_letter_case(tmp_path):
 
 
 def test_our_own_advice_is_never_changed():
-    from rocmdoctor.checks.logs.diagnose import diagnose
-    from rocmdoctor.scrubbing.names import Identity
-    from rocmdoctor.scrubbing.scrubber import Scrubber
-
     samples = tomllib.loads((REPO / "tests/checks/logs/samples.toml").read_text())
     fixes = {
         line

@@ -174,6 +174,8 @@ class Job:
 
     def cmake_arguments(self, tree: Tree, extra: Mapping[str, str]) -> list[str]:
         own = options.cmake_variables(tree, self.selection, self.toolchain, self.launcher)
+        # The targets, the include folders and the CPU's flags are read back from this file.
+        own["CMAKE_EXPORT_COMPILE_COMMANDS"] = "ON"
         return options.define_arguments({**own, **extra}, self.defines)
 
     def store(

@@ -64,7 +64,6 @@ class SourceBuild:
     def _configure_command(self, source: Path, build: Path) -> list[str]:
         own = {
             "CMAKE_BUILD_TYPE": "Release",
-            "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
             # Programs and libraries in one folder, which still works once it is moved.
             "CMAKE_RUNTIME_OUTPUT_DIRECTORY": str(build / "bin"),
             "CMAKE_LIBRARY_OUTPUT_DIRECTORY": str(build / "bin"),

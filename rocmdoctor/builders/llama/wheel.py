@@ -115,8 +115,7 @@ class WheelBuild:
         return [*pip, "wheel", *flags, "--wheel-dir", str(out), source]
 
     def _variables(self, tree: Tree, switches: Sequence[str] = ()) -> dict[str, str]:
-        turned_on = dict.fromkeys([*switches, "CMAKE_EXPORT_COMPILE_COMMANDS"], "ON")
-        arguments = self.job.cmake_arguments(tree, turned_on)
+        arguments = self.job.cmake_arguments(tree, dict.fromkeys(switches, "ON"))
         return {
             "CMAKE_ARGS": shlex.join(arguments),
             "CMAKE_BUILD_PARALLEL_LEVEL": str(self.job.jobs),

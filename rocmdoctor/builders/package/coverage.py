@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 from rocmdoctor.facts.machine import Gpu, Machine
 from rocmdoctor.facts.program import Bundle, CodeFile, Program, TensileFolder
-from rocmdoctor.runtime import filters
 from rocmdoctor.runtime.hip_code import processors_for
 from rocmdoctor.runtime.hip_rules import HipRules
 from rocmdoctor.runtime.outcomes import Device
@@ -62,8 +61,7 @@ def as_packed(program: Program) -> Program:
 
 def served_gpus(machine: Machine, program: Program, allow_risky: bool) -> dict[int, str]:
     """The target that each GPU will claim. An iGPU counts where a filter asks for it."""
-    bare = as_hardware(machine)
-    filtered = replace(bare, env=filters.among(machine.env))
+    filtered, bare = as_hardware(machine, with_filters=True), as_hardware(machine)
     plans = (plan(each, program, allow_risky=allow_risky) for each in (filtered, bare))
     return {device.gpu: device.target for found in plans for device in _working(found)}
 

@@ -24,13 +24,15 @@ def about_machines(
         ]
         if left_out:
             message = f"{program.name} cannot use the {listing(left_out)} on {label}."
-            yield Finding("binary-missing-arch", "warning", message, fix=_check(program))
-        # Inside the bundle they lie in one folder, so this is the last time that it shows.
-        findings = assess(as_hardware(machine), program).findings if gpus else ()
+            yield Finding("binary-missing-arch", "warning", message, fix=check_command(program))
+    # Inside the bundle, libraries of two installs lie in one folder, so this shows only now.
+    in_use = (machine for (_, machine), gpus in zip(machines, served, strict=True) if gpus)
+    if on_amd := next((machine for machine in in_use if machine.gpus_of("amd")), None):
+        findings = assess(as_hardware(on_amd), program).findings
         yield from (finding for finding in findings if finding.id == "libraries-mixed")
 
 
-def _check(program: Program) -> str:
+def check_command(program: Program) -> str:
     return command(shell_line(["rocmdoctor", "check", program.path]))
 
 
@@ -39,7 +41,7 @@ def about_program(closure: Closure, table: Sequence[Row]) -> Iterator[Finding]:
     for library in program.missing:
         message = f"{file_name(library.needed_by)} needs {library.name}, which was not found."
         message += " The bundle will lack that back end."
-        yield Finding("library-not-found", "warning", message, fix=_check(program))
+        yield Finding("library-not-found", "warning", message, fix=check_command(program))
     unproven = (row for row in table if row.soundness not in ("native", "safe"))
     for target, claim, soundness in dict.fromkeys(
         (r.target, r.claim, r.soundness) for r in unproven

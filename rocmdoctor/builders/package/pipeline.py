@@ -87,13 +87,8 @@ def package(
     # Not the archive's name: the same input gives the same bytes, wherever they are written.
     folder = re.sub(r"[^\w.+-]|^[.-]", "_", names[0][:64], flags=re.ASCII) + "-bundle"
     progress.step(f"Packing {listing(names)} for {listing(contents.targets or ['the CPU'])}")
-    try:
-        with outputs.writing(output) as stream, archive.writing(stream, folder) as bundle:
-            glibc = _write(bundle, contents, origins, progress)
-    except OSError as error:
-        if error.filename not in sources:  # It would name a temporary file, or none.
-            error.filename = os.fspath(output)
-        raise
+    with outputs.writing(output, sources) as stream, archive.writing(stream, folder) as bundle:
+        glibc = _write(bundle, contents, origins, licences, progress)
     return Report(
         output.absolute(),
         folder,
@@ -154,14 +149,18 @@ def _merged(members: Iterable[Member]) -> list[Member]:
 
 
 def _write(
-    bundle: archive.Archive, contents: _Contents, origins: Mapping[str, Origin], progress: Progress
+    bundle: archive.Archive,
+    contents: _Contents,
+    origins: Mapping[str, Origin],
+    licences: Sequence[Member],
+    progress: Progress,
 ) -> str | None:
     """Returns the glibc that the bundle needs."""
     glibc = glibc_needed(contents.members)
     for packed in contents.programs:
         script = launcher_script(packed.closure.program, packed.table, glibc)
         bundle.add_bytes(f"{layout.LAUNCHERS}/{packed.closure.name}", script, executable=True)
-    members = [*contents.members, *_licence_members(origins.values())]
+    members = [*contents.members, *licences]
     sizes = [0 if member.is_link else os.path.getsize(member.source) for member in members]
     done, total = 0, sum(sizes)
     for member, size in zip(members, sizes, strict=True):

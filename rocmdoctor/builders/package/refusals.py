@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from rocmdoctor.builders.package.libraries import Closure
+from rocmdoctor.builders.package.notes import check_command
 from rocmdoctor.builders.tuning import is_native
 from rocmdoctor.checks.build_results import computed_wrongly
 from rocmdoctor.checks.libraries import incomplete_folder
@@ -12,7 +13,7 @@ from rocmdoctor.facts.machine import Machine
 from rocmdoctor.facts.program import Program
 from rocmdoctor.finding import Finding, command, steps
 from rocmdoctor.runtime.suitability import as_hardware
-from rocmdoctor.text import file_name, listing, shell_line
+from rocmdoctor.text import file_name, listing
 
 _PORTABLE_BUILD = steps(
     "Build it again without that tuning. Either of these does so:",
@@ -60,8 +61,7 @@ def _why_it_fails(
         # Vulkan may serve this GPU, but the bundle must not hold a back end that is damaged.
         damage = ("library-not-found", "blas-library-missing")
         return next((f for f in findings if f.severity == "error" and f.id in damage), None)
-    check = command(shell_line(["rocmdoctor", "check", program.path]))
-    unexplained = Finding("binary-missing-arch", "error", "", fix=check)
+    unexplained = Finding("binary-missing-arch", "error", "", fix=check_command(program))
     return next((finding for finding in findings if finding.severity != "info"), unexplained)
 
 
