@@ -11,7 +11,7 @@ from rocmdoctor.binaries.provenance import RECORD
 from rocmdoctor.builders import inventory
 from rocmdoctor.builders.folders import cache_folder, files_below, locked, size_of
 from rocmdoctor.builders.records import fingerprint, holding_store, read_record
-from rocmdoctor.builders.store import find_builds, stored_builds
+from rocmdoctor.builders.store import named_builds, stored_builds
 from rocmdoctor.errors import InputError
 from rocmdoctor.finding import Finding, command, has_error
 
@@ -27,7 +27,7 @@ def remove_builds(names: Sequence[str]) -> tuple[list[str], list[Finding]]:
     known = {folder.name: folder for folder in stored_builds()}
     for name in names:
         if name != "all" and name not in known:
-            newest = next((folder.parent for folder in find_builds(name)), None)
+            newest = next(iter(named_builds(name)), None)
             fix = f"rocmdoctor builds --remove {newest.name}" if newest else "rocmdoctor builds"
             raise InputError(f"No build has the id {name}.", fix=command(fix))
     removed, findings = [], []

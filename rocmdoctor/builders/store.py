@@ -22,10 +22,14 @@ def stored_builds() -> list[Path]:
     return [folder for _, folder in sorted(dated, reverse=True)]
 
 
+def named_builds(name_or_id: str) -> list[Path]:
+    """The folder of the build with that id, or those of a back end such as hip, newest first."""
+    return [f for f in stored_builds() if name_or_id in (f.name, f.name.rpartition("-")[0])]
+
+
 def find_builds(name_or_id: str) -> list[Path]:
-    """The bin folder of the build with that id, or those of a back end, newest first."""
-    named = (f for f in stored_builds() if name_or_id in (f.name, f.name.rpartition("-")[0]))
-    return [folder / "bin" for folder in named if (folder / "bin").is_dir()]
+    """The bin folders of those builds. A wheel has none."""
+    return [folder / "bin" for folder in named_builds(name_or_id) if (folder / "bin").is_dir()]
 
 
 def stored_programs(*names: str) -> list[Path]:

@@ -47,7 +47,7 @@ def is_technical_folder(path: str) -> bool:
     """Some accounts have a home such as /usr, /dev/null or /opt/spack. It names nobody."""
     is_store = any(store in f"{path}/" for store in PACKAGE_STORES)
     is_systems = not _WORD.search(_TECHNICAL.sub("", path)) and not path.startswith("/home/")
-    return is_store or is_systems or path.startswith("/dev") or path.endswith("/rocm")
+    return is_store or is_systems or f"{path}/".startswith("/dev/") or path.endswith("/rocm")
 
 
 @functools.cache

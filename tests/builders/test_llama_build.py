@@ -1,7 +1,10 @@
 """`build --source`, `build --pip` and `builds`, with real CMake and compilers on small trees."""
 
+import functools
+import http.server
 import os
 import shutil
+import threading
 from pathlib import Path
 
 import pytest
@@ -136,6 +139,27 @@ def test_pip_builds_a_named_release_and_never_takes_a_ready_wheel(cmake, tmp_pat
     assert built["next"] == [f"pip install --force-reinstall {built['artifact']}"]
     assert b"llama_cpp/lib/libggml.so" in Path(built["artifact"]).read_bytes()
     assert stored_programs("main") == []
+    hint = f"builds --remove {Path(built['artifact']).parent.name}"
+    assert hint in doctor("builds", "--remove", "cpu-wheel").text
+
+
+def test_a_password_in_the_url_is_neither_stored_nor_shown(cmake, tmp_path):
+    write_package(tmp_path / "p")
+    shutil.make_archive(tmp_path / "llama_cpp_python-1.0", "gztar", tmp_path, "p")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://me:s3cret@127.0.0.1:{server.server_port}/llama_cpp_python-1.0.tar.gz"
+        env = {"PIP_NO_INDEX": 1, "PIP_CONFIG_FILE": os.devnull, "no_proxy": "127.0.0.1"}
+        options = ("--backend", "cpu", "--no-smoke", "--json")
+        built = doctor("build", "--pip", url, *options, env=env)
+        absent = doctor("build", "--pip", url.replace("1.0.tar", "2.0.tar"), *options, env=env)
+        server.shutdown()
+    assert (built.returncode, absent.returncode) == (0, 1)
+    folder = Path(built.json["artifact"]).parent
+    stored = (folder / "build.json").read_text() + (folder / "build.log").read_text()
+    assert "s3cret" not in stored + built.text + absent.text + doctor("builds").text
+    assert "@127.0.0.1" in doctor("builds").text
 
 
 class TestInTheLab:

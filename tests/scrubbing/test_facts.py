@@ -154,3 +154,11 @@ def test_an_everyday_word_is_a_name_only_in_a_path():
 def test_a_host_called_llama_leaves_the_programs_name_alone():
     scrubber = Scrubber(Identity(users=("ollama",), hosts=("llama",)), [])
     assert scrubber.text("/usr/bin/llama-cli") == "/usr/bin/llama-cli"
+
+
+@pytest.mark.parametrize(
+    ("home", "path", "shown"),
+    [("/devel/zk", "/devel/zk/main", "/home/user/main"), ("/dev", "/dev/kfd", "/dev/kfd")],
+)
+def test_only_a_home_in_the_folder_of_devices_is_kept(home, path, shown):
+    assert Scrubber(Identity(homes=(home,)), []).text(path) == shown

@@ -27,6 +27,7 @@ from rocmdoctor.builders.tuning import is_native_cmake_build
 from rocmdoctor.facts.machine import Machine
 from rocmdoctor.finding import Finding, steps
 from rocmdoctor.process import Completed, run_tool
+from rocmdoctor.scrubbing.secrets import without_secrets
 from rocmdoctor.text import GIB, shell_line
 
 _BYTES_PER_GPU_JOB = 2 * GIB
@@ -70,6 +71,11 @@ class Job:
         cores = len(psutil.Process().cpu_affinity() or [0])
         available = self.machine.memory.available_bytes
         return self.asked_jobs or job_count(cores, available, for_gpu=bool(self.selection.targets))
+
+    @property
+    def shown_origin(self) -> str:
+        """For messages, the log and the record. The URL of a private repository holds a token."""
+        return without_secrets(self.origin) if re.search("https?://", self.origin) else self.origin
 
     @functools.cached_property
     def compilers(self) -> str:
@@ -185,7 +191,7 @@ class Job:
         record = Record(
             self.selection.backend,
             self.selection.targets,
-            self.origin,
+            self.shown_origin,
             str(self.toolchain),
             dict(self.defines),
             artifact.name,
@@ -216,6 +222,7 @@ class Job:
         env.pop(_REPRODUCIBLE_DATE, None)
         # By default, ccache knows a compiler only by its size and date.
         env["CCACHE_COMPILERCHECK"] = f"string:{self.compilers}"
+        shown_argv = [self.shown_origin if word == self.origin else word for word in argv]
         self.progress.step(what)
         with self.log.open("ab", buffering=0) as log:
 
@@ -224,7 +231,7 @@ class Job:
                 if count := last_count(chunk):
                     self.progress.advance(*count)
 
-            log.write(os.fsencode(f"$ {shell_line(argv, variables)}\n"))
+            log.write(os.fsencode(f"$ {shell_line(shown_argv, variables)}\n"))
             done = run_tool(argv, timeout=timeout, env=env, on_output=take, grace=1)
         if not done.ok:
             raise step_failure(what, done, self.work, log=self.log, advice=advice)

@@ -127,11 +127,11 @@ class WheelBuild:
         try:
             if not self._is_local:
                 argv = [*pip, "download", *self._from_source_only(), "--dest", str(scratch)]
-                what, advice = f"Downloading {job.origin}", "Check the name and the network."
+                what, advice = f"Downloading {job.shown_origin}", "Check the name and the network."
                 job.run(what, [*argv, job.origin], timeout=_DOWNLOAD_SECONDS, advice=advice)
                 origin = next(scratch.iterdir(), scratch)
             folder = origin if origin.is_dir() else _unpack(origin, scratch / "unpacked")
-            read_tree(folder, shown_as=job.origin)
+            read_tree(folder, shown_as=job.shown_origin)
             job.progress.note(mirror(folder, source))
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
