@@ -344,6 +344,10 @@ def _write_pcie_link(nodes: Path, source: int, index: int, to: int) -> None:
     )
 
 
+def _pci_bus(index: int) -> int:
+    return 3 * (index + 1)
+
+
 def _write_pci(root: Path, index: int, gpu: Gpu, bus: int, uuid: int) -> None:
     slot = f"0000:{bus:02x}:00.0"
     device = root / f"sys/devices/pci0000:00/0000:00:{index + 1:02x}.1" / slot
@@ -399,7 +403,7 @@ def _write_gpu(root: Path, nodes: Path, index: int, gpu: Gpu) -> None:
     digest = int(hashlib.sha256(f"{index} {gpu.target}".encode()).hexdigest()[:16], 16)
     uuid = gpu.uuid if gpu.uuid is not None else digest * gpu.has_uuid
     gpu_id = 1000 + 2000 * index + digest % 2000
-    bus = 3 * (index + 1)
+    bus = _pci_bus(index)
     arrays_per_engine = 2 if rdna and gpu.cus > 8 else 1
     arrays = gpu.engines * arrays_per_engine
     simd_per_cu = 2 if rdna else 4
@@ -492,6 +496,19 @@ def _write_gpu(root: Path, nodes: Path, index: int, gpu: Gpu) -> None:
     )
 
 
+def _vulkan_device(index: int, gpu: Gpu) -> str:
+    """Return the line that describes this GPU to vksim.c."""
+    fields = {
+        "name": f"{gpu.name} (RADV {gpu.target.upper()})",
+        "type": "integrated" if gpu.apu else "discrete",
+        "device": f"{gpu.device_id:#x}",
+        "vram": RAM // 2 // MIB if gpu.apu else gpu.vram_mib,
+        "pci": f"0000:{_pci_bus(index):02x}:00.0",
+        "node": f"/dev/dri/renderD{128 + index}",
+    }
+    return ";".join(f"{key}={value}" for key, value in fields.items())
+
+
 def make_root(root: Path, gpus: Sequence[Gpu]) -> None:
     """Fill root, which must be empty or absent. KFD node 0 is the CPU; the GPUs follow."""
     if root.exists() and any(root.iterdir()):
@@ -546,6 +563,8 @@ def make_root(root: Path, gpus: Sequence[Gpu]) -> None:
     )
     for index, gpu in enumerate(gpus):
         _write_gpu(root, nodes, index, gpu)
+    vulkan_devices = [_vulkan_device(index, gpu) for index, gpu in enumerate(gpus)]
+    _write(root / "kfdsim/vulkan", "\n".join(vulkan_devices))
 
 
 def main() -> None:
