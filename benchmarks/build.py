@@ -32,7 +32,9 @@ def main(target: str = "auto") -> None:
     measured = measure_bandwidth(probe(), backend, os.environ)
     for device in measured.devices:
         name = (
-            "CPU, which only emulates the products" if device.gpu is None else f"GPU {device.gpu}"
+            "CPU, which only emulates the products"
+            if device.place == "host"
+            else f"GPU {device.place.number}"
         )
         print(f"{name}: copy {device.copy_bytes_per_second / 1e9:.1f} GB/s")
         for format, speed in device.matvec_bytes_per_second.items():

@@ -12,9 +12,10 @@ import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
 
+from rocmdoctor import assess
 from rocmdoctor.binaries.code import read_code
 from rocmdoctor.binaries.program import load_program
-from rocmdoctor.checks.verdict import assess
+from rocmdoctor.facts.launch import Launch
 from tests import formats
 from tests.machines import DEBIAN_TARGETS, llama, machine
 from tests.support import REPO, doctor
@@ -42,7 +43,7 @@ def libraries(count: int, folder: Path) -> Work:
     for number in range(count):
         (folder / f"lib{number}.so").write_bytes((folder / "one").read_bytes())
     link("-o", "app", "-L.", "-Wl,--no-as-needed,-rpath,$ORIGIN", *(f"-l{n}" for n in range(count)))
-    return lambda: load_program(folder / "app", {})
+    return lambda: load_program(folder / "app", Launch())
 
 
 def cost(work: Work) -> tuple[float, int]:

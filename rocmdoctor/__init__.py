@@ -1,4 +1,4 @@
-"""Says whether a program will run on this GPU, why not, and what makes it."""
+"""Checks whether a program will run on the GPU, explains each problem and finds a fix."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,7 @@ __version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> Any:
-    """Offers rocmdoctor.api here too, without making the command line import it."""
+    """Imports rocmdoctor.api on first use, so that the command line starts without it."""
     if name in __all__:
         from rocmdoctor import api
 

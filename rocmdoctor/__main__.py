@@ -3,7 +3,8 @@ from typing import NoReturn
 
 
 def main() -> NoReturn:
-    # Imports make many objects and no garbage. Looking for some is a tenth of start-up.
+    # Imports create many objects but no garbage. With the default threshold, the garbage
+    # collector takes a tenth of the start-up time.
     gc.set_threshold(200_000)
     from rocmdoctor.cli import app
 

@@ -26,7 +26,12 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--require-all", action="store_true", help="fail where the lab or a compiler is missing"
+        "--require-all",
+        action="store_true",
+        help="fail where the lab, a compiler or ../shared is missing",
+    )
+    parser.addoption(
+        "--without-shared", action="store_true", help="skip the tests that read ../shared"
     )
 
 
@@ -47,6 +52,8 @@ def own_folders(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("xdg")
     monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
     monkeypatch.setenv("XDG_DATA_HOME", str(home / "data"))
+    for name in ("LAB_BACKENDS", "LAB_EXECUTE", "LAB_SERVE"):
+        monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture(scope="session")
@@ -92,10 +99,11 @@ def model(require):
 
 
 @pytest.fixture(scope="session")
-def shared():
+def shared(request, require):
     """Real reports and captures, which are kept outside the project."""
-    if not (SHARED / "cases").is_dir():
-        pytest.skip("no ../shared folder beside the checkout")
+    if request.config.getoption("--without-shared"):
+        pytest.skip("--without-shared was given")
+    require((SHARED / "cases").is_dir(), "there is no folder ../shared/cases beside the checkout")
     return SHARED
 
 

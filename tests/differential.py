@@ -1,4 +1,4 @@
-"""Random machines and environments, on which real llama.cpp is compared with the prediction."""
+"""Compares real llama.cpp with the prediction, on random machines and environments."""
 
 import random
 import re
@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from tests.lab import mkroot
 
 OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
-# Written from the facts, apart from the product's own table: real chip -> what it may claim.
+# For each real target, the targets that it may safely report. This table is written independently
+# of the product's own table.
 SOUND = {
     **{f"gfx103{step}": {f"gfx103{other}" for other in range(7)} for step in range(7)},
     "gfx1011": {"gfx1010"},
@@ -30,33 +31,33 @@ _LISTS = (
 
 
 @dataclass(frozen=True)
-class Draw:
+class Scenario:
     gpus: str
     env: dict
 
 
-def draw(seed):
-    chance = random.Random(seed)
+def random_scenario(seed):
+    rng = random.Random(seed)
     discrete = [name for name, chip in mkroot.CHIPS.items() if not chip.apu]
     integrated = [name for name, chip in mkroot.CHIPS.items() if chip.apu]
-    gpus = chance.choices(discrete, k=chance.choice([0, 1, 1, 1, 2, 2, 3]))
-    if not gpus or chance.random() < 0.45:
-        gpus.insert(chance.randint(0, len(gpus)), chance.choice(integrated))
-    uuids = [f"{chance.getrandbits(63) | 1 << 63:016x}" for _ in gpus]
+    gpus = rng.choices(discrete, k=rng.choice([0, 1, 1, 1, 2, 2, 3]))
+    if not gpus or rng.random() < 0.45:
+        gpus.insert(rng.randint(0, len(gpus)), rng.choice(integrated))
+    uuids = [f"{rng.getrandbits(63) | 1 << 63:016x}" for _ in gpus]
     specs = [
-        f"{gpu}:uuid={uuid}" + ":norender" * (chance.random() < 0.07)
+        f"{gpu}:uuid={uuid}" + (":norender" if rng.random() < 0.07 else "")
         for gpu, uuid in zip(gpus, uuids, strict=True)
     ]
     env = {}
-    if chance.random() < 0.4:
-        env[OVERRIDE] = chance.choice(_VALUES)
-    if chance.random() < 0.15:
-        env[f"{OVERRIDE}_{chance.randint(0, len(gpus))}"] = chance.choice(_VALUES)
+    if rng.random() < 0.4:
+        env[OVERRIDE] = rng.choice(_VALUES)
+    if rng.random() < 0.15:
+        env[f"{OVERRIDE}_{rng.randint(0, len(gpus))}"] = rng.choice(_VALUES)
     for name, odds in (("ROCR", 0.15), ("HIP", 0.2), ("CUDA", 0.08)):
-        if chance.random() < odds:
+        if rng.random() < odds:
             by_uuid = [f"GPU-{uuid}" for uuid in uuids]
-            env[f"{name}_VISIBLE_DEVICES"] = chance.choice(_LISTS + by_uuid)
-    return Draw(" ".join(specs), env)
+            env[f"{name}_VISIBLE_DEVICES"] = rng.choice(_LISTS + by_uuid)
+    return Scenario(" ".join(specs), env)
 
 
 def outcome_of(result):
@@ -65,24 +66,24 @@ def outcome_of(result):
     return "gpu" if "dispatch" in result.stderr else "cpu"
 
 
-def listed_by_runtime(lab, drawn, env):
+def listed_by_runtime(lab, scenario, env):
     """The name and claimed target of each GPU that the real runtime lists."""
-    done = lab.run(drawn.gpus, "llama-bench", "--list-devices", "-v", env=env)
+    done = lab.run(scenario.gpus, "llama-bench", "--list-devices", "-v", env=env)
     return re.findall(r"Device \d+: (.*?), (gfx\w+)", done.stderr + done.stdout)
 
 
-def can_run_soundly(lab, drawn, built):
-    """Whether some GPU that the user's filters allow can soundly claim a target that is built."""
+def can_run_safely(lab, scenario, built):
+    """Whether the filters allow any GPU, and whether one can safely report a target in `built`."""
     real_of = {chip.name: chip.target for chip in mkroot.CHIPS.values()}
-    here = {spec.split(":")[0] for spec in drawn.gpus.split()}
-    real_of |= {mkroot.CHIPS[target].name: target for target in here}
+    present = {spec.split(":")[0] for spec in scenario.gpus.split()}
+    real_of |= {mkroot.CHIPS[target].name: target for target in present}
     as_found = [
-        (real_of[name], claimed) for name, claimed in listed_by_runtime(lab, drawn, drawn.env)
+        (real_of[name], claimed) for name, claimed in listed_by_runtime(lab, scenario, scenario.env)
     ]
-    filters = {name: value for name, value in drawn.env.items() if OVERRIDE not in name}
-    plain = [claimed for _, claimed in listed_by_runtime(lab, drawn, filters)]
+    filters = {name: value for name, value in scenario.env.items() if OVERRIDE not in name}
+    without_override = [claimed for _, claimed in listed_by_runtime(lab, scenario, filters)]
     by_index = any(name.startswith(("HIP", "CUDA")) for name in filters)
-    allowed = [real for real, _ in as_found] if by_index and as_found else plain
+    allowed = [real for real, _ in as_found] if by_index and as_found else without_override
     wanted = [real for real in allowed if not mkroot.CHIPS[real].apu] or allowed
     accepted = {pair for pair in as_found if pair in RISKY and pair[1] in built}
     return bool(allowed), any(
@@ -92,17 +93,17 @@ def can_run_soundly(lab, drawn, built):
 
 
 def compare(lab, model, built, seed):
-    """What went wrong on that seed's machine, and what happened as found and under `run`."""
-    drawn = draw(seed)
-    env = {**drawn.env, "KFDSIM_TRACE": "1"}
+    """The faults on this seed's machine, the outcome without rocmdoctor, and that with `run`."""
+    scenario = random_scenario(seed)
+    env = {**scenario.env, "KFDSIM_TRACE": "1"}
     llama = ["llama-completion", "-m", model, "-p", "Hello", "-n", "1", "-ngl", "99", "-c", "256"]
     llama += ["-no-cnv", "--no-warmup", "-fit", "off"]
-    report = lab.doctor(drawn.gpus, "check", "llama-completion", "--json", env=env).json
-    as_found = outcome_of(lab.run(drawn.gpus, *llama, env=env))
-    launched = lab.doctor(drawn.gpus, "run", "--", *llama, env=env)
+    report = lab.doctor(scenario.gpus, "check", "llama-completion", "--json", env=env).json
+    as_found = outcome_of(lab.run(scenario.gpus, *llama, env=env))
+    launched = lab.doctor(scenario.gpus, "run", "--", *llama, env=env)
     under_run = "declined" if launched.returncode == 125 else outcome_of(launched)
-    any_allowed, is_sound = can_run_soundly(lab, drawn, built)
-    expected = {"gpu"} if is_sound else {"declined"}
+    any_allowed, is_safe = can_run_safely(lab, scenario, built)
+    expected = {"gpu"} if is_safe else {"declined"}
     if not any_allowed and any(f["id"] == "devices-hidden" for f in report["findings"]):
         expected = {"cpu" if as_found == "cpu" else "declined"}
     faults = []
@@ -114,10 +115,10 @@ def compare(lab, model, built, seed):
         faults.append("no error was reported")
     if any(f["message"].startswith("Could not check") for f in report["findings"]):
         faults.append("a check crashed")
-    return [f"seed {seed} {drawn}: {fault}" for fault in faults], as_found, under_run
+    return [f"seed {seed} {scenario}: {fault}" for fault in faults], as_found, under_run
 
 
 def built_targets(lab):
-    """From the Tensile index files, which Debian builds for the same list as all else."""
+    """The targets of the Tensile index files. Debian builds all its GPU code for the same list."""
     listing = lab.run("", "sh", "-c", "ls /usr/lib/*/rocblas/*/library").stdout
     return set(re.findall(r"TensileLibrary_lazy_(gfx\w+)\.dat", listing))

@@ -1,4 +1,4 @@
-"""Writes the formats that no compiler at hand can, from their specifications."""
+"""Writes binary formats from their specifications, for cases that no test compiler produces."""
 
 import struct
 import zlib
@@ -16,12 +16,10 @@ def plain_bundle(*targets, prefix="hipv4-amdgcn-amd-amdhsa--", payload=None):
     payload = payload or code_object()
     ids = [b"host-x86_64-unknown-linux-gnu-", *((prefix + t).encode() for t in targets)]
     start = 32 + sum(24 + len(name) for name in ids)
-    table = b"".join(
-        struct.pack(
-            "<QQQ", start + max(at - 1, 0) * len(payload), len(payload) * bool(at), len(name)
-        )
-        + name
-        for at, name in enumerate(ids)
+    table = struct.pack("<QQQ", start, 0, len(ids[0])) + ids[0]  # The host's entry is empty.
+    table += b"".join(
+        struct.pack("<QQQ", start + index * len(payload), len(payload), len(name)) + name
+        for index, name in enumerate(ids[1:])
     )
     return (
         b"__CLANG_OFFLOAD_BUNDLE__" + struct.pack("<Q", len(ids)) + table + payload * len(targets)

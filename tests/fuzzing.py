@@ -1,4 +1,4 @@
-"""Each parser with samples to mutate, for the property tests and the fuzzer alike."""
+"""Every parser, with sample inputs to mutate. The property tests and the fuzzer both use them."""
 
 import dataclasses
 import io
@@ -13,23 +13,23 @@ from pathlib import Path
 
 from rocmdoctor.binaries.blob import Blob
 from rocmdoctor.binaries.code import read_code
-from rocmdoctor.binaries.loader import read_dynamic
+from rocmdoctor.binaries.glibc_linker import read_dynamic
 from rocmdoctor.binaries.scan import scan
-from rocmdoctor.checks.logs.diagnose import diagnose
-from rocmdoctor.checks.verdict import assess
+from rocmdoctor.checks.assess import assess
+from rocmdoctor.cli.json_output.check import check_json, verdict_json
 from rocmdoctor.cli.markdown import finding_blocks, report_text
-from rocmdoctor.cli.verdict_json import verdict_json
 from rocmdoctor.cli.verdict_view import verdict_blocks
-from rocmdoctor.errors import InputError
-from rocmdoctor.facts.llama_args import LlamaArgs
+from rocmdoctor.facts.errors import InputError
+from rocmdoctor.facts.launch import Facts
 from rocmdoctor.gguf.header import parse_header
-from rocmdoctor.model_review import review_model
+from rocmdoctor.launch.model_files import read_model_file
+from rocmdoctor.logs.diagnose import diagnose
 from rocmdoctor.probes.log_file import read_log
 from rocmdoctor.probes.machine import probe
 from rocmdoctor.probes.nvidia import parse_nvidia_smi
 from rocmdoctor.probes.offload_arch import parse_offload_arch
 from rocmdoctor.probes.rocminfo import parse_rocminfo
-from rocmdoctor.snapshot import parse_snapshot
+from rocmdoctor.snapshots.files import parse_snapshot
 from tests import formats, machines
 from tests.gguf.shapes import Shape, write_model
 from tests.support import REPO
@@ -43,7 +43,7 @@ class Parser:
     samples: list
 
     def feed(self, data, folder):
-        """Any other exception is the bug that is looked for."""
+        """A parser may raise InputError. Any other exception is a bug."""
         try:
             self.read(data, folder)
         except InputError:
@@ -59,16 +59,16 @@ def from_file(reader, name="input"):
     return read
 
 
-def judge(machine, program):
-    verdict = assess(machine, program)
+def check_verdict_can_be_shown(machine, program):
+    verdict = assess(Facts(machine, program))
     assert not any(finding.message.startswith("Could not check") for finding in verdict.findings)
-    json.dumps(verdict_json(verdict), default=dataclasses.asdict)
+    json.dumps(verdict_json(verdict))
     assert report_text(verdict_blocks(verdict)).replace("\n", "").isprintable()
 
 
 def read_snapshot(data, _):
     stored = parse_snapshot(data, "input")
-    judge(stored.machine, stored.program or stored.installed)
+    check_verdict_can_be_shown(stored.machine, stored.program or stored.installed)
 
 
 def read_sysfs(data, folder):
@@ -89,20 +89,24 @@ def read_sysfs(data, folder):
     ):
         path.parent.mkdir(exist_ok=True)
         path.write_bytes(data)
-    judge(probe(root, {}), machines.llama())
+    check_verdict_can_be_shown(probe(root, {}), machines.llama())
 
 
 def read_tool_output(data, _):
     text = data.decode(errors="replace")
     gpus = [*parse_rocminfo(text), *parse_offload_arch(text), *parse_nvidia_smi(text)[0]]
-    judge(dataclasses.replace(machines.machine(""), gpus=tuple(gpus)), machines.llama())
+    check_verdict_can_be_shown(
+        dataclasses.replace(machines.machine(""), gpus=tuple(gpus)), machines.llama()
+    )
 
 
 def read_gguf(data, folder):
     (folder / "m.gguf").write_bytes(data)
-    os.truncate(folder / "m.gguf", 1 << 24)  # Room for the weights, so that the header is believed.
-    verdict = assess(machines.machine("gfx1100"), machines.llama())
-    json.dumps(review_model(folder / "m.gguf", LlamaArgs(), verdict, launching=False).summary)
+    # Add space for the weights, so that the file is not rejected as truncated.
+    os.truncate(folder / "m.gguf", 1 << 24)
+    model = read_model_file(str(folder / "m.gguf"), None)
+    verdict = assess(Facts(machines.machine("gfx1100"), machines.llama(), model=model))
+    json.dumps(check_json(verdict, None, has_model=True, with_sources=False))
 
 
 def read_pasted_log(path):
@@ -117,7 +121,7 @@ def gguf_header():
 
 
 def sample_logs():
-    samples = tomllib.loads((REPO / "tests/checks/logs/samples.toml").read_text())
+    samples = tomllib.loads((REPO / "tests/logs/samples.toml").read_text())
     return [log.encode() for _, log, *_ in samples.values()]
 
 
@@ -133,7 +137,9 @@ def start_of_python():
 
 
 _BUNDLE = formats.plain_bundle("gfx1030", "gfx90a:xnack-")
-_PACKED = [formats.compressed_bundle(_BUNDLE, v, method) for v in (1, 2, 3) for method in (0, 1)]
+_COMPRESSED = [
+    formats.compressed_bundle(_BUNDLE, v, method) for v in (1, 2, 3) for method in (0, 1)
+]
 _FATBIN = formats.fatbin(
     formats.fatbin_entry(2, 86), formats.fatbin_group(90), formats.fatbin_entry(1, 80)
 )
@@ -147,7 +153,7 @@ PARSERS = {
         [_ELF, formats.code_object(), formats.kpack_library("x", "a.kpack"), start_of_python()],
     ),
     "bundles": Parser(
-        from_file(read_code), [_BUNDLE, *_PACKED, formats.kpack_archive({"x#0": ["gfx900"]})]
+        from_file(read_code), [_BUNDLE, *_COMPRESSED, formats.kpack_archive({"x#0": ["gfx900"]})]
     ),
     "fatbin": Parser(from_file(read_code), [_FATBIN, formats.elf_with({".nv_fatbin": _FATBIN})]),
     "wheel": Parser(from_file(lambda path: scan([path]), "input.whl"), [wheel_of(_ELF)]),

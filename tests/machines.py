@@ -1,8 +1,9 @@
 """Machines and programs for tests that need no runtime."""
 
+from rocmdoctor.facts.launch import CommandLine, Facts, Launch
 from rocmdoctor.facts.machine import DeviceFile, Gpu, Host, Machine
 from rocmdoctor.facts.program import Bundle, CodeFile, HipRuntime, Image, Program, TensileFolder
-from rocmdoctor.targets import is_integrated
+from rocmdoctor.facts.targets import is_integrated
 from tests.lab import mkroot
 
 DEBIAN_TARGETS = "gfx803 gfx900 gfx906 gfx908 gfx90a gfx1010 gfx1030 gfx1100 gfx1101 gfx1102"
@@ -60,3 +61,10 @@ def write_files(folder, files, mode=0o644):
         (folder / name).write_text(str(text))
         (folder / name).chmod(mode)
     return folder
+
+
+def about_to_run(here, program, *arguments):
+    """The facts for `rocmdoctor run -- PROGRAM ARGUMENT...`."""
+    path = (program.guessed_for or program.path) if program else "/bin/sh"
+    argv = (path, *arguments)
+    return Facts(here, program, Launch(here.env, argv), CommandLine(argv, path, here.env))

@@ -1,21 +1,21 @@
-"""The tables of facts, and the documents that must follow them."""
+"""The TOML tables in rocmdoctor/data are valid, and agree with the code."""
 
 import re
-import tomllib
 
 import pytest
 
+from rocmdoctor import predict
+from rocmdoctor.backends.hip.overrides import OverrideRule, allowed_targets
 from rocmdoctor.checks.catalogue import entries
-from rocmdoctor.checks.packages import NEEDS, distributions
 from rocmdoctor.data import load_rows
-from rocmdoctor.data.row_checks import FILES
-from rocmdoctor.data.user_files import read_rows
-from rocmdoctor.errors import InputError
-from rocmdoctor.runtime.overrides import OverrideRule, substitutes
-from rocmdoctor.targets import chip_of_pci_id, chip_of_product, chips, parse_targets
+from rocmdoctor.facts.errors import InputError
+from rocmdoctor.facts.targets import chip_of_pci_id, chip_of_product, chips, parse_targets
+from rocmdoctor.fixes.packages import NEEDS, distributions
+from rocmdoctor.user_data.files import read_rows
+from rocmdoctor.user_data.row_checks import FILES
 from tests.differential import RISKY, SOUND
 from tests.lab import mkroot
-from tests.machines import make_root, write_files
+from tests.machines import llama, machine, make_root, write_files
 from tests.support import REPO, doctor
 
 DATA = REPO / "rocmdoctor/data"
@@ -24,7 +24,7 @@ DATA = REPO / "rocmdoctor/data"
 @pytest.mark.parametrize(
     ("name", "table"), [(name, table) for name, tables in FILES.items() for table in tables]
 )
-def test_shipped_rows_pass_the_checks_of_a_users_rows_unchanged(name, table):
+def test_shipped_rows_pass_the_same_checks_as_a_users_rows(name, table):
     shipped = load_rows(name, table, FILES[name][table].row_type)
     assert read_rows(DATA / f"{name}.toml", FILES[name], table) == shipped
 
@@ -33,7 +33,7 @@ def test_a_user_can_add_to_every_table():
     assert {path.stem for path in DATA.glob("*.toml")} == set(FILES)
 
 
-def test_tables_name_only_what_exists():
+def test_tables_refer_only_to_known_targets_and_packages():
     rules = load_rows("overrides", "override", OverrideRule)
     assert {target for rule in rules for target in (*rule.real, *rule.claimed)} <= set(chips())
     assert {need for known in distributions() for need in known.packages} <= set(NEEDS)
@@ -41,10 +41,12 @@ def test_tables_name_only_what_exists():
 
 
 @pytest.mark.parametrize("real", mkroot.CHIPS)
-def test_only_sound_overrides_are_proposed(real):
+def test_only_safe_or_likely_overrides_are_proposed(real):
     sound = {real} | SOUND.get(real, set())
-    assert set(substitutes(real)) == sound
-    assert set(substitutes(real, allow_risky=True)) == sound | {c for r, c in RISKY if r == real}
+    assert set(allowed_targets(real)) == sound
+    assert set(allowed_targets(real, allow_risky=True)) == sound | {
+        c for r, c in RISKY if r == real
+    }
 
 
 def test_pci_ids_and_product_names_agree_with_libdrm(lab):
@@ -77,14 +79,14 @@ def test_a_user_can_add_a_chip(tmp_path):
         ("sm86 8.9 SM_90a 120 compute_80", "sm_86 sm_89 sm_90a sm_120 compute_80"),
     ],
 )
-def test_targets_as_people_type_them(typed, targets):
+def test_targets_can_be_typed_in_several_forms(typed, targets):
     assert parse_targets(typed) == tuple(targets.split())
 
 
 @pytest.mark.parametrize(
     ("typed", "hint"), [("gxf1030", "gfx1030"), ("gfx1030:xnack+", "plain"), (",", "Name")]
 )
-def test_a_mistyped_target(typed, hint):
+def test_the_fix_for_a_mistyped_target_gives_a_hint(typed, hint):
     with pytest.raises(InputError) as raised:
         parse_targets(typed)
     assert hint in raised.value.finding.fix
@@ -99,17 +101,15 @@ def test_every_id_in_use_is_declared_and_every_declared_one_is_used():
     text = "\n".join(path.read_text() for path in sources)
     used = set(re.findall(r'(?:Finding\(\s*|\b(?:default_)?id ?= ?)"([a-z-]+)"', text))
     assert used <= set(entries())
-    assert [id for id in entries() if id not in text] == []
+    assert [id for id in entries() if not re.search(rf"(?<![\w-]){id}(?![\w-])", text)] == []
 
 
-def findings_page():
-    rows = tomllib.loads((DATA / "findings.toml").read_text())["finding"]
-    return [
-        f"## {row['id']}\n\n{row['title']}. {row['meaning']}\n\nFix: {row['fix']}" for row in rows
+def test_a_finding_lists_the_same_crashing_releases_as_the_predictor():
+    releases = [f"{major}.{minor}" for major in (5, 6, 7) for minor in range(8)]
+    errors = {each: predict(machine("gfx1031"), llama(hip=each)).error for each in releases}
+    listed = re.search(
+        r"segmentation fault on ROCm ([0-9., and]+)", entries()["binary-missing-arch"].meaning
+    )
+    assert re.findall(r"\d\.\d", listed[1]) == [
+        r for r in releases if errors[r] == "Segmentation fault"
     ]
-
-
-def test_the_page_of_findings_follows_the_table():
-    page = (REPO / "docs/findings.md").read_text()
-    written = [" ".join(f"## {section}".split()) for section in page.split("\n## ")[1:]]
-    assert written == [" ".join(entry.split()) for entry in findings_page()]

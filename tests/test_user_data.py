@@ -1,4 +1,4 @@
-"""A user's own data file is obeyed, or refused with its name and the line."""
+"""A user's data file is either used, or rejected with its name and the line of the mistake."""
 
 import pytest
 
@@ -22,10 +22,10 @@ def check_with(folder):
     return doctor("check", "--from", SAMPLE, "--json", env={"ROCMDOCTOR_DATA": folder})
 
 
-def refusal(folder):
+def error_for(folder):
     result = check_with(folder)
     assert (result.returncode, result.ids) == (2, ["bad-input"])
-    return "{message} {fix}".format(**result.json["findings"][0])
+    return result.json["findings"][0]
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def refusal(folder):
         "\ufeff" + BAN.replace("\n", "\r\n").replace("gfx1030", "Gfx1030"),
     ],
 )
-def test_a_ban_is_obeyed_as_people_write_it(tmp_path, text):
+def test_a_ban_is_applied_however_its_targets_are_written(tmp_path, text):
     others = {"README.md": "", "overrides.toml~": "[", ".overrides.toml.swp": "", "notes": ""}
     result = check_with(write_files(tmp_path, {"overrides.toml": text, **others}))
     assert (result.returncode, result.json["plan"]) == (1, None)
@@ -73,30 +73,31 @@ def test_a_ban_is_obeyed_as_people_write_it(tmp_path, text):
 )
 def test_a_mistake_is_refused_with_the_file_and_the_line(tmp_path, name, text, line):
     write_files(tmp_path, {f"{name}.toml": text})
-    assert f"{tmp_path}/{name}.toml, line {line}:" in refusal(tmp_path)
+    assert f"{tmp_path}/{name}.toml, line {line}:" in error_for(tmp_path)["message"]
 
 
 @pytest.mark.parametrize(
     "name", ["override.toml", "Overrides.TOML", "overrides.toml.txt", "overrides", "bans.toml"]
 )
-def test_a_file_that_would_not_be_read_is_refused(tmp_path, name):
-    said = refusal(write_files(tmp_path, {name: BAN}))
-    assert f"{tmp_path}/{name} would not be read" in said
-    assert "overrides.toml" in said.partition("would not be read")[2]
+def test_a_file_with_a_wrong_name_is_refused(tmp_path, name):
+    error = error_for(write_files(tmp_path, {name: BAN}))
+    assert f"{tmp_path}/{name}, because no table" in error["message"]
+    assert "overrides.toml" in error["fix"]
 
 
 @pytest.mark.parametrize("name", ["overrides.toml", "absent"])
 def test_the_variable_must_name_a_folder(tmp_path, name):
     write_files(tmp_path, {"overrides.toml": BAN})
-    assert "ROCMDOCTOR_DATA names" in refusal(tmp_path / name)
+    message = error_for(tmp_path / name)["message"]
+    assert "ROCMDOCTOR_DATA" in message and str(tmp_path / name) in message
 
 
-def test_utf_16_is_named(tmp_path):
+def test_a_utf_16_file_is_refused_with_the_required_encoding(tmp_path):
     (tmp_path / "overrides.toml").write_text(BAN, encoding="utf-16")
-    assert "UTF-8" in refusal(tmp_path)
+    assert "UTF-8" in error_for(tmp_path)["message"]
 
 
-def test_run_starts_nothing_without_the_users_ban(tmp_path):
+def test_run_starts_nothing_if_a_data_file_is_refused(tmp_path):
     env = {"ROCMDOCTOR_DATA": write_files(tmp_path, {"override.toml": BAN})}
     result = doctor("run", "--", "echo", "started", env=env)
     assert (result.returncode, result.stdout) == (2, "")

@@ -1,10 +1,12 @@
-"""What the header of an AMD code object says."""
+"""Reads the target and the format version from the header of an AMD code object."""
 
 from rocmdoctor.binaries.elf import Header
 from rocmdoctor.facts.program import Image
-from rocmdoctor.targets import chips, generics
+from rocmdoctor.facts.targets import chips, generics
 
 MACHINE = 224
+# A feature has two bits. The values 0 and 1 mean that the code needs no particular setting.
+_FEATURE_SIGNS = {2: "-", 3: "+"}
 
 
 def code_object_version(header: Header) -> int:
@@ -18,8 +20,9 @@ def image_of(header: Header) -> Image:
     target = names.get(number, f"amdgpu-{number:#04x}")
     for feature, shift, v3_bit in (("sramecc", 10, 0x200), ("xnack", 8, 0x100)):
         if version >= 4:
-            sign = ("", "", "-", "+")[header.flags >> shift & 3]
+            sign = _FEATURE_SIGNS.get(header.flags >> shift & 3, "")
         else:
             sign = "+" if header.flags & v3_bit else ""
-        target += f":{feature}{sign}" if sign else ""
+        if sign:
+            target += f":{feature}{sign}"
     return Image(target, version)

@@ -1,4 +1,4 @@
-"""Bounded reads from a binary file, so that a size or count that lies costs nothing."""
+"""Reads binary files with limits, so that a wrong size or count cannot waste time or memory."""
 
 import contextlib
 import io
@@ -8,18 +8,26 @@ import struct
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
-from rocmdoctor.errors import InputError
+from rocmdoctor.facts.errors import InputError
 
 MAX_READ_BYTES = 64 << 20
 MAX_BUNDLES = 200_000
 
 
 class CorruptError(Exception):
-    """The bytes do not hold what their headers say."""
+    """The data does not match its headers. The text continues "FILE is truncated or corrupt:"."""
+
+
+class DecompressionError(CorruptError):
+    def __init__(self, cause: Exception) -> None:
+        super().__init__(f"the compressed data is damaged ({cause})")
 
 
 class Blob(NamedTuple):
-    """A stretch of a file. It seeks; mapping would charge each touched page to this process."""
+    """A range of bytes in a file.
+
+    It does not use mmap, because each page that was read would count as this process's memory.
+    """
 
     file: IO[bytes]
     start: int
@@ -31,7 +39,7 @@ class Blob(NamedTuple):
 
     def part(self, offset: int, size: int, what: str) -> "Blob":
         if offset < 0 or size < 0 or offset + size > self.size:
-            raise CorruptError(f"{what} reaches past the end of the data")
+            raise CorruptError(f"{what} extends past the end of the data")
         return Blob(self.file, self.start + offset, size)
 
     def after(self, offset: int) -> "Blob":
@@ -48,14 +56,14 @@ class Blob(NamedTuple):
             raise CorruptError(f"{what} is larger than {MAX_READ_BYTES >> 20} MiB")
         data = part.head(size)
         if len(data) != size:
-            raise CorruptError(f"{what} is cut short")
+            raise CorruptError(f"{what} is incomplete")
         return data
 
     def unpack(self, layout: str, offset: int, what: str) -> tuple[Any, ...]:
         return struct.unpack(layout, self.read(offset, struct.calcsize(layout), what))
 
     def skip_zeros(self, offset: int) -> int:
-        """Where the first byte that is not zero stands, or the size."""
+        """The offset of the next byte that is not zero, or the blob's size if there is none."""
         step = 8192
         while offset < self.size and (chunk := self.after(offset).head(step)):
             if chunk != bytes(len(chunk)):
@@ -65,14 +73,14 @@ class Blob(NamedTuple):
         return self.size
 
 
-def c_string(table: bytes, offset: int, longest: int = 1 << 16) -> str:
-    end = table.find(b"\0", offset, offset + longest)
-    return os.fsdecode(table[offset : offset + longest if end < 0 else end])
+def c_string(table: bytes, offset: int, max_length: int = 1 << 16) -> str:
+    end = table.find(b"\0", offset, offset + max_length)
+    return os.fsdecode(table[offset : offset + max_length if end < 0 else end])
 
 
 @contextlib.contextmanager
 def open_blob(path: str | os.PathLike[str], shown_as: str | None = None) -> Iterator[Blob]:
-    """Opens a regular file; corruption found inside the block becomes an InputError."""
+    """Opens a regular file. A CorruptError inside the `with` block becomes an InputError."""
     name = shown_as or os.fspath(path)
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):
@@ -82,5 +90,5 @@ def open_blob(path: str | os.PathLike[str], shown_as: str | None = None) -> Iter
             yield Blob(file, 0, status.st_size)
         except CorruptError as error:
             raise InputError(
-                f"{name} is truncated or corrupt: {error}.", fix="Download or build it again."
+                f"{name} is truncated or corrupt: {error}.", fix="Download or build the file again."
             ) from error

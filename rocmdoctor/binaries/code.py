@@ -1,4 +1,4 @@
-"""The GPU code in one file, whatever its format."""
+"""Reads the GPU code in one file of any supported format."""
 
 import os
 from collections import Counter
@@ -12,7 +12,7 @@ from rocmdoctor.facts.program import Bundle, CodeFile, Image
 _BUNDLE_MAGICS = (bundles.PLAIN_MAGIC, bundles.COMPRESSED_MAGIC)
 MAGICS = (elf.MAGIC, pe.MAGIC, fatbin.MAGIC, kpack.MAGIC, *_BUNDLE_MAGICS)
 
-# ELF's name, then Windows'.
+# Each section name of ELF is followed by the shorter name that Windows uses.
 HIP_SECTIONS = (".hip_fatbin", ".hip_fat")
 _KPACK_SECTIONS = (".rocm_kpack_ref", ".kpackrf")
 _CUDA_SECTIONS = (".nv_fatbin", ".nv_fatb", "__nv_relfatbin", "__nv_rel")
@@ -22,19 +22,19 @@ _UNLINKED_PREFIX = bundles.PLAIN_MAGIC.decode()
 def read_code(
     path: str | os.PathLike[str], env: Mapping[str, str] | None = None, shown_as: str | None = None
 ) -> CodeFile | None:
-    """None where the file holds no GPU code. Raises InputError where it is corrupt."""
+    """Returns None if the file has no GPU code. Raises InputError if the file is corrupt."""
     with open_blob(path, shown_as) as blob:
-        found = Counter(_bundles(blob, os.fspath(path), env or {}))
-    alike = tuple(
+        counts = Counter(_bundles(blob, os.fspath(path), env or {}))
+    distinct = tuple(
         replace(bundle, count=count)
-        for bundle, count in found.items()
+        for bundle, count in counts.items()
         if bundle.images or bundle.format == "kpack"
     )
-    if not alike:
+    if not distinct:
         return None
-    targets = [image.target for bundle in alike for image in bundle.images]
+    targets = [image.target for bundle in distinct for image in bundle.images]
     is_cuda = bool(targets) and targets[0].startswith(("sm_", "compute_"))
-    return CodeFile(shown_as or os.fspath(path), "nvidia" if is_cuda else "amd", alike)
+    return CodeFile(shown_as or os.fspath(path), "nvidia" if is_cuda else "amd", distinct)
 
 
 def _bundles(blob: Blob, path: str, env: Mapping[str, str]) -> Iterable[Bundle]:
@@ -46,7 +46,7 @@ def _bundles(blob: Blob, path: str, env: Mapping[str, str]) -> Iterable[Bundle]:
     if magic.startswith(kpack.MAGIC):
         return kpack.bundles_of(kpack.archive_contents(blob))
     if magic.startswith(pe.MAGIC):
-        return _in_sections(pe.read_sections(blob), path, env)
+        return _bundles_in_sections(pe.read_sections(blob), path, env)
     header = elf.read_header(blob)
     if header is None:
         return ()
@@ -55,20 +55,20 @@ def _bundles(blob: Blob, path: str, env: Mapping[str, str]) -> Iterable[Bundle]:
         return [Bundle("bare", (amdgpu.image_of(header),))]
     if header.machine == fatbin.CUBIN_MACHINE:
         return [Bundle("bare", (fatbin.cubin_image(header, sections.get(".note.nv.tkinfo")),))]
-    return _in_sections(sections, path, env)
+    return _bundles_in_sections(sections, path, env)
 
 
-def _in_sections(
+def _bundles_in_sections(
     sections: Mapping[str, Blob], path: str, env: Mapping[str, str]
 ) -> Iterable[Bundle]:
-    def first(names: Iterable[str]) -> Blob | None:
+    def first_section(names: Iterable[str]) -> Blob | None:
         return next((sections[name] for name in names if name in sections), None)
 
-    if marker := first(_KPACK_SECTIONS):
+    if marker := first_section(_KPACK_SECTIONS):
         return kpack.referenced_bundles(marker, path, env)
-    if section := first(HIP_SECTIONS):
+    if section := first_section(HIP_SECTIONS):
         return (bundle.summary() for bundle in bundles.walk(section))
-    if section := first(_CUDA_SECTIONS):
+    if section := first_section(_CUDA_SECTIONS):
         return fatbin.walk(section)
     # An object built with -fgpu-rdc has a section for each entry.
     ids = (n.removeprefix(_UNLINKED_PREFIX) for n in sections if n.startswith(_UNLINKED_PREFIX))

@@ -1,6 +1,6 @@
-"""The few parts of 64-bit little-endian ELF that are needed.
+"""Reads the few parts of a 64-bit little-endian ELF file that rocmdoctor needs.
 
-pyelftools would do, but importing it takes as long as the rest of a launch.
+pyelftools could do this, but importing it takes as long as everything else in a launch.
 """
 
 import struct
@@ -15,8 +15,8 @@ _SHT_NOBITS = 8
 _DT_NEEDED, _DT_STRTAB, _DT_STRSZ, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 1, 5, 10, 14, 15, 29
 _MAX_DYNAMIC_ENTRIES = 4096
 _MAX_SECTIONS = 500_000
-_LONGEST_NAME = 256
-_MOST_CONSTANT_BYTES = 8 << 20
+_MAX_NAME_BYTES = 256
+_MAX_CONSTANT_BYTES = 8 << 20
 
 
 class Header(NamedTuple):
@@ -31,7 +31,7 @@ class Header(NamedTuple):
 
 
 class Dynamic(NamedTuple):
-    """What the dynamic loader reads."""
+    """The fields that the dynamic loader uses to find a file's libraries."""
 
     machine: int
     needed: tuple[str, ...] = ()
@@ -42,7 +42,7 @@ class Dynamic(NamedTuple):
 
 
 def read_header(blob: Blob) -> Header | None:
-    """None for anything but the kind of ELF that GPU programs are."""
+    """Returns None unless the file is 64-bit little-endian ELF, as GPU programs are."""
     if blob.head(6) != _MAGIC_64_LITTLE:
         return None
     abi, machine, segments_at, sections_at, flags, segments, sections, names = blob.unpack(
@@ -52,29 +52,30 @@ def read_header(blob: Blob) -> Header | None:
 
 
 def read_sections(blob: Blob, header: Header) -> dict[str, Blob]:
-    """By name; one that takes no room in the file is empty."""
+    """The sections by name. A section that has no data in the file, such as .bss, is empty."""
     if not header.sections_at:
         return {}
     layout, what = "<II16xQQI20x", "the section table"
-    # Past 65,279 sections, the real numbers stand in the first entry.
+    # If there are more than 65,279 sections, the first entry holds the real count and index.
     *_, large_count, large_names = blob.unpack(layout, header.sections_at, what)
     count = header.section_count or large_count
     names_at = large_names if header.names_section == 0xFFFF else header.names_section
     if not names_at < count <= _MAX_SECTIONS:
-        raise CorruptError("the section count is impossible")
+        raise CorruptError("the number of sections is invalid")
     rows = list(struct.iter_unpack(layout, blob.read(header.sections_at, count * 64, what)))
     _, _, offset, size, _ = rows[names_at]
-    names = blob.read(offset, size, "the section names")
+    names = blob.read(offset, size, "the list of section names")
     sections = {}
     for name_at, kind, offset, size, _ in rows[1:]:
-        name = c_string(names, name_at, _LONGEST_NAME)
-        is_stored = kind != _SHT_NOBITS
-        sections[name] = blob.part(offset * is_stored, size * is_stored, f"section {name}")
+        name = c_string(names, name_at, _MAX_NAME_BYTES)
+        if kind == _SHT_NOBITS:
+            offset = size = 0
+        sections[name] = blob.part(offset, size, f"section {name}")
     return sections
 
 
 def read_dynamic(blob: Blob, header: Header) -> Dynamic:
-    table = blob.read(header.segments_at, header.segment_count * 56, "the program headers")
+    table = blob.read(header.segments_at, header.segment_count * 56, "the program header table")
     segments = list(struct.iter_unpack("<I4xQQ8xQ16x", table))
     by_kind = {kind: (offset, size) for kind, offset, _, size in segments}
     if _PT_DYNAMIC not in by_kind:
@@ -91,47 +92,51 @@ def read_dynamic(blob: Blob, header: Header) -> Dynamic:
     for kind, offset, address, size in segments:
         if kind == _PT_LOAD and address <= tags.get(_DT_STRTAB, -1) < address + size:
             start = offset + tags[_DT_STRTAB] - address
-            strings = blob.part(start, tags.get(_DT_STRSZ, 0), "the dynamic strings")
+            strings = blob.part(start, tags.get(_DT_STRSZ, 0), "the dynamic string table")
 
-    def texts(wanted: int) -> list[str]:
-        places = (value for tag, value in entries if tag == wanted)
-        return [c_string(strings.after(place).head(4096), 0) for place in places]
+    def all_strings(wanted_tag: int) -> list[str]:
+        offsets = (value for tag, value in entries if tag == wanted_tag)
+        return [c_string(strings.after(start_at).head(4096), 0) for start_at in offsets]
 
-    def text(wanted: int) -> str | None:
-        return c_string(strings.after(tags[wanted]).head(1 << 16), 0) if wanted in tags else None
+    def last_string(wanted_tag: int) -> str | None:
+        return (
+            c_string(strings.after(tags[wanted_tag]).head(1 << 16), 0)
+            if wanted_tag in tags
+            else None
+        )
 
     interpreter = None
     if _PT_INTERP in by_kind:
-        interpreter = c_string(blob.part(*by_kind[_PT_INTERP], "the interpreter").head(4096), 0)
+        interpreter = c_string(blob.part(*by_kind[_PT_INTERP], "the loader's path").head(4096), 0)
     return Dynamic(
         header.machine,
-        tuple(texts(_DT_NEEDED)),
-        text(_DT_SONAME),
-        text(_DT_RPATH),
-        text(_DT_RUNPATH),
+        tuple(all_strings(_DT_NEEDED)),
+        last_string(_DT_SONAME),
+        last_string(_DT_RPATH),
+        last_string(_DT_RUNPATH),
         interpreter,
     )
 
 
 def read_section(blob: Blob, name: str) -> bytes:
-    """The whole of a small section; empty where the file has none."""
+    """The contents of a small section, or no bytes if the file does not have that section."""
     header = read_header(blob)
     section = read_sections(blob, header).get(name) if header else None
     return section.read(0, section.size, f"section {name}") if section else b""
 
 
 def read_constants(blob: Blob) -> bytes:
-    """The start of .rodata, where compilers put the names and paths that a file has built in."""
+    """The start of .rodata, which is where compilers put constant strings such as paths."""
     header = read_header(blob)
     section = read_sections(blob, header).get(".rodata") if header else None
-    return section.head(_MOST_CONSTANT_BYTES) if section else b""
+    return section.head(_MAX_CONSTANT_BYTES) if section else b""
 
 
 def read_symbols(blob: Blob) -> tuple[set[str], set[str]]:
-    """The dynamic symbols that the file defines, and those that it takes from others."""
+    """The dynamic symbols that the file defines, and those that it imports."""
     names, table = read_section(blob, ".dynstr"), read_section(blob, ".dynsym")
     defined: set[str] = set()
     imported: set[str] = set()
     for name_at, section in struct.iter_unpack("<I2xH16x", table[24 : len(table) // 24 * 24]):
-        (defined if section else imported).add(c_string(names, name_at, _LONGEST_NAME))
+        (defined if section else imported).add(c_string(names, name_at, _MAX_NAME_BYTES))
     return defined, imported

@@ -1,4 +1,4 @@
-"""kpack: GPU code that was moved out of a library into one archive per target."""
+"""Reads kpack, a format that moves a library's GPU code into one archive for each target."""
 
 import glob
 import os
@@ -15,19 +15,19 @@ _MAX_SEARCH_PATHS = 256
 def _unpack_map(blob: Blob, what: str) -> dict[Any, Any]:
     import msgpack
 
-    unpacker = msgpack.Unpacker()  # Unlike unpackb, it lets padding follow.
+    unpacker = msgpack.Unpacker()  # Unlike unpackb, this accepts padding after the value.
     unpacker.feed(blob.read(0, blob.size, what))
     try:
         value = unpacker.unpack()
     except (ValueError, msgpack.UnpackException) as error:
-        raise CorruptError(f"{what} is not MessagePack") from error
+        raise CorruptError(f"{what} is not valid MessagePack data") from error
     if not isinstance(value, dict):
-        raise CorruptError(f"{what} is not a map")
+        raise CorruptError(f"{what} is not a MessagePack map")
     return value
 
 
 def archive_contents(archive: Blob) -> dict[str, list[str]]:
-    """The targets of each bundle, by its key NAME#INDEX."""
+    """The targets of each offload bundle. The keys have the form NAME#INDEX."""
     version, contents_at = archive.unpack("<4xIQ", 0, "the kpack header")
     if version != 1:
         raise CorruptError(f"kpack version {version} is unknown")
@@ -42,26 +42,28 @@ def bundles_of(contents: Mapping[str, list[str]]) -> list[Bundle]:
 
 
 def referenced_bundles(marker: Blob, library: str, env: Mapping[str, str]) -> list[Bundle]:
-    """What the library's archives hold for it; one bundle with no image where none is there."""
+    """The library's code in its kpack archives. If there is none, one bundle without images."""
     reference = _unpack_map(marker, "the kpack reference")
     name, paths = reference.get("kernel_name"), reference.get("kpack_search_paths")
     if not isinstance(name, str) or not isinstance(paths, list) or len(paths) > _MAX_SEARCH_PATHS:
-        raise CorruptError("the kpack reference lacks a name or its search paths")
+        raise CorruptError("the kpack reference has no valid name or no valid search paths")
     contents: dict[str, list[str]] = {}
-    for path in _archives([p for p in paths if isinstance(p, str) and "\0" not in p], library, env):
+    for path in _archive_paths(
+        [p for p in paths if isinstance(p, str) and "\0" not in p], library, env
+    ):
         with open_blob(path) as archive:
-            held = archive_contents(archive) if archive.head(4) == MAGIC else {}
-        for key, targets in held.items():
+            in_archive = archive_contents(archive) if archive.head(4) == MAGIC else {}
+        for key, targets in in_archive.items():
             if name in (key, key.rpartition("#")[0]):
                 contents.setdefault(key, []).extend(targets)
     return bundles_of(contents) or [Bundle("kpack", ())]
 
 
-def _archives(own_paths: list[str], library: str, env: Mapping[str, str]) -> list[str]:
+def _archive_paths(search_paths: list[str], library: str, env: Mapping[str, str]) -> list[str]:
     if env.get("ROCM_KPACK_DISABLE", "0")[:1] not in ("", "0"):
         return []
     folder = os.path.dirname(os.path.realpath(library))
-    paths = [os.path.join(folder, path) for path in own_paths]
+    paths = [os.path.join(folder, path) for path in search_paths]
     if replacement := env.get("ROCM_KPACK_PATH"):
         paths = replacement.split(os.pathsep)
     elif prefix := env.get("ROCM_KPACK_PATH_PREFIX"):

@@ -1,28 +1,24 @@
-"""What a build of llama.cpp can do, told from the strings in its files."""
+"""Finds out what a build of llama.cpp supports, from the strings in its files."""
 
 import contextlib
 
 from rocmdoctor.binaries import elf
 from rocmdoctor.binaries.blob import open_blob
-from rocmdoctor.binaries.loader import read_dynamic
-from rocmdoctor.errors import InputError
+from rocmdoctor.binaries.glibc_linker import read_dynamic
+from rocmdoctor.facts.errors import InputError
 from rocmdoctor.facts.program import Program
-from rocmdoctor.text import file_name
+from rocmdoctor.text.wording import file_name
 
-# A program's own strings come before its GPU code, which can run to gigabytes.
+# A program's strings come before its GPU code, which can be several gigabytes long.
 _SEARCHED_BYTES = 64 << 20
 _PIECE_BYTES = 1 << 20
-# With these in sight, the table of architectures is. Old builds compile its names into code.
-_MARKS_OF_THE_TABLE = (b"unknown model architecture", b"falcon\0", b"gptneox\0", b"gemma\0")
+# If a file contains all these strings, its table of architectures can be searched too.
+# Old builds cannot be searched, because the compiler put the names into the machine code.
+_ARCHITECTURE_TABLE_STRINGS = (b"unknown model architecture", b"falcon\0", b"gptneox\0", b"gemma\0")
 
 
-def has_fit_option(program: Program) -> bool:
-    if program.name == "llama-bench":  # It fits only when asked to.
-        return False
-    # This library is younger than the option, and its name is known from a snapshot too.
-    if any(file_name(path).startswith("libllama-common.") for path in program.libraries):
-        return True
-    return _holds_string(program.path, b"LLAMA_ARG_FIT")
+def mentions_fit_option(program: Program) -> bool:
+    return _contains_string(program.path, b"LLAMA_ARG_FIT")
 
 
 def is_llama_cpp(path: str) -> bool:
@@ -37,10 +33,11 @@ def is_llama_cpp(path: str) -> bool:
     if dynamic is None:
         return False
     is_linked = any(file_name(name).startswith("libllama") for name in dynamic.needed)
-    return is_linked or _holds_string(path, b"llama_model_load")  # Its log lines begin with this.
+    # llama.cpp's log lines begin with this text.
+    return is_linked or _contains_string(path, b"llama_model_load")
 
 
-def _holds_string(path: str, text: bytes) -> bool:
+def _contains_string(path: str, text: bytes) -> bool:
     with contextlib.suppress(InputError, OSError), open_blob(path) as blob:
         starts = range(0, min(blob.size, _SEARCHED_BYTES), _PIECE_BYTES)
         return any(text in blob.after(start).head(_PIECE_BYTES + len(text)) for start in starts)
@@ -48,15 +45,15 @@ def _holds_string(path: str, text: bytes) -> bool:
 
 
 def lacks_architecture(program: Program, architecture: str) -> bool:
-    """False also where that cannot be told. Ollama has a second engine, which knows others."""
-    if program.name.startswith("ollama"):
-        return False
-    own = (path for path in program.libraries if file_name(path).startswith("libllama.so"))
+    """True only if the program certainly does not know this model architecture."""
+    llama_libraries = (
+        path for path in program.libraries if file_name(path).startswith("libllama.so")
+    )
     try:
-        with open_blob(next(own, program.path)) as blob:
+        with open_blob(next(llama_libraries, program.path)) as blob:
             constants = elf.read_constants(blob)
     except (InputError, OSError):
         return False
-    # A linker may keep a name only as the end of a longer one.
+    # Only the end of the name is matched, because a linker may store it inside a longer string.
     name = architecture.encode(errors="replace") + b"\0"
-    return all(mark in constants for mark in _MARKS_OF_THE_TABLE) and name not in constants
+    return all(mark in constants for mark in _ARCHITECTURE_TABLE_STRINGS) and name not in constants

@@ -1,12 +1,12 @@
-"""Whose a library is, and where one that the loader will not find may be."""
+"""Finds the vendor of a library, and searches likely folders for a library that is missing."""
 
 import glob
 import os
 import re
 from dataclasses import replace
 
-from rocmdoctor.binaries.loader import Process, Unresolved, read_dynamic
-from rocmdoctor.errors import InputError
+from rocmdoctor.binaries.glibc_linker import Process, Unresolved, read_dynamic
+from rocmdoctor.facts.errors import InputError
 from rocmdoctor.facts.machine import Vendor
 from rocmdoctor.facts.program import MissingLibrary
 
@@ -26,18 +26,22 @@ def vendor_of(*names: str) -> Vendor | None:
     return "nvidia" if any(map(NVIDIA_LIBRARY.match, names)) else None
 
 
-def missing_library(unresolved: Unresolved, process: Process, opened: str | None) -> MissingLibrary:
-    """`opened` is the plugin that is lost for it; without one, the program cannot start."""
-    name, needer = unresolved.name, unresolved.needed_by
-    nearby = [needer.origin, process.main.origin, os.path.join(process.main.origin, "../lib")]
+def missing_library(unresolved: Unresolved, process: Process, plugin: str | None) -> MissingLibrary:
+    """`plugin` needs the library and will be skipped. If it is None, the program cannot start."""
+    name, needed_by = unresolved.name, unresolved.needed_by
+    likely_folders = [
+        needed_by.origin,
+        process.main.origin,
+        os.path.join(process.main.origin, "../lib"),
+    ]
     for pattern in ("/opt/rocm*/lib", "/opt/rocm/core*/lib", "/usr/local/cuda*/lib64"):
-        nearby += sorted(glob.glob(pattern))
-    vendor = vendor_of(os.path.basename(opened or ""), needer.name, name)
-    missing = MissingLibrary(name, needer.path, fatal=opened is None, vendor=vendor)
-    paths = (os.path.normpath(os.path.join(folder, name)) for folder in nearby)
+        likely_folders += sorted(glob.glob(pattern))
+    vendor = vendor_of(os.path.basename(plugin or ""), needed_by.name, name)
+    missing = MissingLibrary(name, needed_by.path, fatal=plugin is None, vendor=vendor)
+    paths = (os.path.normpath(os.path.join(folder, name)) for folder in likely_folders)
     found = [] if "/" in name else list(filter(os.path.isfile, paths))
-    if whole := next(filter(_is_library, found), None):
-        return replace(missing, found_in=os.path.dirname(whole))
+    if usable := next(filter(_is_library, found), None):
+        return replace(missing, found_in=os.path.dirname(usable))
     return replace(missing, name=found[0]) if found else missing
 
 

@@ -8,7 +8,7 @@ MAGIC = b"MZ"
 
 
 def read_sections(blob: Blob) -> dict[str, Blob]:
-    """By name, which Windows cuts to eight characters. Empty where this is no PE file."""
+    """The sections by name, which has at most eight characters. Empty if this is not a PE file."""
     if blob.size < 64:
         return {}
     (header_at,) = blob.unpack("<I", 0x3C, "the DOS header")

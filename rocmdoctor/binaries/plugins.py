@@ -1,13 +1,13 @@
-"""The back ends that ggml and Ollama open at run time, which no DT_NEEDED names."""
+"""Finds the backends that ggml and Ollama open at run time. DT_NEEDED does not list them."""
 
+import contextlib
 import glob
 import os
 import re
-from collections.abc import Mapping
 
 from rocmdoctor.binaries import elf
 from rocmdoctor.binaries.blob import open_blob
-from rocmdoctor.binaries.loader import Loaded, Process
+from rocmdoctor.binaries.glibc_linker import Loaded, Process
 
 OTHER_GPU_BACKENDS = ("vulkan", "sycl", "opencl", "metal", "cann", "musa", "openvino", "virtgpu")
 _BACKENDS = ("blas", "cuda", "hip", "rpc", *OTHER_GPU_BACKENDS, "cpu")
@@ -18,22 +18,24 @@ def backend_of(path: str) -> str | None:
     return found[1] if found and found[1] in _BACKENDS else None
 
 
-def ggml_plugins(
-    process: Process, registry: Loaded, env: Mapping[str, str], in_current_folder: bool
-) -> list[list[str]]:
-    """For each back end, the files that ggml tries, in its order."""
+def ggml_plugins(process: Process, registry: Loaded) -> list[list[str]]:
+    """For each backend, the files that ggml tries, in its order."""
     folders = [*_compiled_in_folders(registry), process.main.origin]
-    if in_current_folder:
-        folders.append(".")
+    if process.launch.folder is not None:  # ggml also looks in the folder in which it starts.
+        with contextlib.suppress(FileNotFoundError):  # That folder may have been deleted.
+            folders.append(os.path.abspath(process.launch.folder))
     files = [path for folder in folders for path in _glob(folder, "libggml-*.so")]
     linked = {backend_of(file.name) for file in process.loaded}
     groups = []
     for backend in _BACKENDS:
-        own = [path for path in files if backend_of(path) == backend and backend not in linked]
-        plain = [path for path in own if path.endswith(f"/libggml-{backend}.so")]
-        # Scored variants come first; of the plain files, only the first found is tried.
-        groups.append([path for path in own if path not in plain] + plain[:1])
-    if extra := env.get("GGML_BACKEND_PATH"):
+        candidates = [
+            path for path in files if backend_of(path) == backend and backend not in linked
+        ]
+        plain = [path for path in candidates if path.endswith(f"/libggml-{backend}.so")]
+        # ggml tries the variants first, such as libggml-cpu-haswell.so. Of the files without a
+        # variant name, it tries only the first one that it finds.
+        groups.append([path for path in candidates if path not in plain] + plain[:1])
+    if extra := process.launch.env.get("GGML_BACKEND_PATH"):
         groups.append([extra])
     return [group for group in groups if group]
 
@@ -61,7 +63,11 @@ def _glob(folder: str, pattern: str) -> list[str]:
 
 
 def _compiled_in_folders(registry: Loaded) -> list[str]:
-    """GGML_BACKEND_DIR. Compilers put the end of that string into code, so complete its start."""
+    """The folder that was compiled in as GGML_BACKEND_DIR, if it can be found.
+
+    A compiler may put the end of that string into machine code. So each path in the file is
+    also tried as the beginning of a longer path.
+    """
     if not registry.name.startswith("libggml"):
         return []
     with open_blob(registry.path) as blob:

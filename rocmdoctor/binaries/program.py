@@ -1,44 +1,42 @@
-"""Everything that a program will load, and the GPU code in it."""
+"""Finds every library that a program will load, and the GPU code in those files."""
 
 import glob
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from rocmdoctor.binaries import elf, plugins
 from rocmdoctor.binaries.blob import open_blob
 from rocmdoctor.binaries.code import read_code
-from rocmdoctor.binaries.loader import Loaded, Process, cached_libraries, read_dynamic
+from rocmdoctor.binaries.glibc_linker import Loaded, Process, read_dynamic
 from rocmdoctor.binaries.missing import NVIDIA_LIBRARY, missing_library, vendor_of
 from rocmdoctor.binaries.opening import open_plugins
-from rocmdoctor.binaries.provenance import wrong_results_on
-from rocmdoctor.binaries.runtimes import file_version, hip_runtime, refuses_spirv, tensile_place
-from rocmdoctor.errors import InputError
+from rocmdoctor.binaries.runtimes import file_version, hip_runtime, refuses_spirv, tensile_subfolder
+from rocmdoctor.binaries.tensile import hipblaslt_folder, rocblas_folder
+from rocmdoctor.facts.errors import InputError
+from rocmdoctor.facts.fix import Command, Fix
+from rocmdoctor.facts.launch import Launch
 from rocmdoctor.facts.machine import RocmInstall
 from rocmdoctor.facts.program import CodeFile, HipRuntime, Program
-from rocmdoctor.probes.installs import library_folders
-from rocmdoctor.probes.tensile import hipblaslt_folder, rocblas_folder
-from rocmdoctor.targets import SPIRV
-from rocmdoctor.versions import version_text
+from rocmdoctor.facts.targets import SPIRV
+from rocmdoctor.system import libraries
+from rocmdoctor.text.shells import shell_line
+from rocmdoctor.text.versions import version_text
 
-# Past this, a file holds NVIDIA's static libraries, whose containers are each for a few GPUs.
-_MOST_OWN_CONTAINERS = 500
+# A file with more fat binaries than this includes NVIDIA's static libraries. Each fat binary of
+# those libraries covers only a few GPUs.
+_MAX_OWN_FAT_BINARIES = 500
 _OTHER_BACKEND_LIBRARIES = {"libvulkan.": "vulkan", "libsycl.": "sycl", "libOpenCL.": "opencl"}
-# What a Python package opens first, best first.
+# The libraries that a Python package may open first, in order of preference.
 _PACKAGE_ENTRIES = (
     *("libllama.so*", "libtorch.so", "libtorch_hip.so", "libtorch_cuda.so"),
     *("libggml.so*", "libggml-hip.so*", "libggml-cuda.so*"),
 )
 
 
-def load_program(
-    path: str | os.PathLike[str], env: Mapping[str, str], *, in_current_folder: bool = True
-) -> Program:
-    """For an executable, a library, or the folder of a Python package.
-
-    `in_current_folder` says that the program starts here, where ggml also looks for plugins.
-    """
+def load_program(path: str | os.PathLike[str], launch: Launch) -> Program:
+    """Reads an executable, a library, or the folder of a Python package."""
     path = os.fspath(path)
     is_package = os.path.isdir(path)
     entry = _package_entry(path) if is_package else path
@@ -46,39 +44,44 @@ def load_program(
     if dynamic is None:
         raise InputError(
             f"{entry} is not a 64-bit Linux program or library.",
-            fix="To list the GPU code in any other file, use: rocmdoctor inspect",
+            fix=Fix.of("To list the GPU code in another kind of file:", _inspect_command(entry)),
         )
     if is_package:
-        # Wheels load their sibling wheels' libraries by hand before their own.
-        search = [env.get("LD_LIBRARY_PATH", ""), *_sibling_wheel_folders(path)]
-        env = {**env, "LD_LIBRARY_PATH": ":".join(filter(None, search))}
-    program = _describe(Process(entry, dynamic, env), env, in_current_folder)
-    program = replace(program, wrong_results_on=wrong_results_on(path))
+        # A wheel explicitly loads the libraries of related wheels before it loads its own.
+        launch = with_library_folders(launch, _sibling_wheel_folders(path))
+    program = _program_of(Process(entry, dynamic, launch))
     if is_package:
         return replace(program, path=path.rstrip("/") or path, kind="package")
     is_library = not dynamic.interpreter and (dynamic.soname or ".so" in os.path.basename(path))
     return replace(program, kind="library") if is_library else program
 
 
-def installed_program(env: Mapping[str, str], installs: Sequence[RocmInstall]) -> Program | None:
-    """The installed rocBLAS, or failing that the HIP runtime, as if it were the program."""
-    folders = [folder for folder in env.get("LD_LIBRARY_PATH", "").split(":") if folder]
-    folders += [folder for install in installs for folder in library_folders(install.path)]
+def with_library_folders(launch: Launch, folders: Iterable[str]) -> Launch:
+    """The launch with these folders at the end of its LD_LIBRARY_PATH."""
+    search = filter(None, (launch.env.get("LD_LIBRARY_PATH"), *folders))
+    return launch._replace(env={**launch.env, "LD_LIBRARY_PATH": ":".join(search)})
+
+
+def installed_program(launch: Launch, installs: Sequence[RocmInstall]) -> Program | None:
+    """Reads the installed rocBLAS as if it were the program. Without rocBLAS, reads HIP."""
+    folders = [folder for folder in launch.env.get("LD_LIBRARY_PATH", "").split(":") if folder]
+    folders += [
+        folder for install in installs for folder in libraries.library_folders(install.path)
+    ]
     for stem in ("librocblas.so", "libamdhip64.so"):
-        found = [path for folder in folders for path in _matches(folder, f"{stem}*")]
-        for path in filter(os.path.isfile, found + cached_libraries(stem)):
-            # A program built against this install gets the rest of it too.
-            search = filter(None, (env.get("LD_LIBRARY_PATH"), os.path.dirname(path)))
+        found = [path for folder in folders for path in _matching_paths(folder, f"{stem}*")]
+        for path in filter(os.path.isfile, found + libraries.cached_libraries(stem)):
+            # A program that is built for this installation also finds its other libraries.
             try:
-                program = load_program(path, {**env, "LD_LIBRARY_PATH": ":".join(search)})
+                program = load_program(path, with_library_folders(launch, [os.path.dirname(path)]))
             except (InputError, OSError) as error:
                 return Program(path, "installed", unread=(str(error),))
             return replace(program, kind="installed")
     return None
 
 
-def _matches(folder: str, pattern: str) -> list[str]:
-    """A name with the major version, as DT_NEEDED has it, comes first; of two, the newer."""
+def _matching_paths(folder: str, pattern: str) -> list[str]:
+    """The matching paths. Names such as libx.so.6, as in DT_NEEDED, come first, newest first."""
 
     def rank(path: str) -> tuple[int, str]:
         major = re.search(r"\.so\.([0-9]{1,9})$", path)
@@ -90,62 +93,71 @@ def _matches(folder: str, pattern: str) -> list[str]:
 def _package_entry(folder: str) -> str:
     for name in _PACKAGE_ENTRIES:
         for place in ("lib", ".", "bin", "lib64"):
-            if found := _matches(os.path.normpath(os.path.join(folder, place)), name):
+            if found := _matching_paths(os.path.normpath(os.path.join(folder, place)), name):
                 return found[0]
     raise InputError(
-        f"{folder} is a folder, and holds neither llama.cpp's library nor PyTorch's.",
-        fix="Name the program or library in it, or list its GPU code with: rocmdoctor inspect",
+        f"{folder} is a folder that does not contain the library of llama.cpp or PyTorch.",
+        fix=Fix.of(
+            "Give the path of a program or a library in the folder. To list the GPU code in it:",
+            _inspect_command(folder),
+        ),
     )
+
+
+def _inspect_command(path: str) -> Command:
+    return Command(shell_line(["rocmdoctor", "inspect", path]))
 
 
 def _sibling_wheel_folders(package: str) -> list[str]:
     site = os.path.dirname(os.path.abspath(package))
     is_torch = os.path.basename(os.path.abspath(package)) == "torch"
     patterns = ("_rocm_sdk_*/lib", "nvidia/*/lib") if is_torch else ()
-    return [folder for pattern in patterns for folder in _matches(site, pattern)]
+    return [folder for pattern in patterns for folder in _matching_paths(site, pattern)]
 
 
 def _uses_ggml(process: Process) -> bool:
     if process.find(r"lib(ggml|llama)"):
         return True
-    # A static build names no such library.
+    # A static build does not link these libraries, so look for one of ggml's strings.
     with open_blob(process.main.path) as blob:
         return b"GGML_ASSERT" in elf.read_constants(blob)
 
 
 def _is_called(library: Loaded, process: Process) -> bool:
-    """Whether a file that links the library takes any symbol from it."""
-    needers = [file for file in process.loaded if library.name in file.dynamic.needed]
+    """Whether a file that links the library imports any symbol from it."""
+    dependents = [file for file in process.loaded if library.name in file.dynamic.needed]
     with open_blob(library.path) as blob:
         defined, _ = elf.read_symbols(blob)
-    for needer in needers:
-        with open_blob(needer.path) as blob:
+    for dependent in dependents:
+        with open_blob(dependent.path) as blob:
             if defined & elf.read_symbols(blob)[1]:
                 return True
-    return not needers
+    return not dependents
 
 
 def _with_role(code: CodeFile, file: Loaded, process: Process) -> CodeFile:
     if file.name.startswith("librocblas"):
         return replace(code, role="blas")
-    is_vast = code.vendor == "nvidia" and code.bundle_count > _MOST_OWN_CONTAINERS
-    if file.name.startswith("libtorch") or (is_vast and not NVIDIA_LIBRARY.match(file.name)):
+    has_static_libraries = code.vendor == "nvidia" and code.bundle_count > _MAX_OWN_FAT_BINARIES
+    if file.name.startswith("libtorch") or (
+        has_static_libraries and not NVIDIA_LIBRARY.match(file.name)
+    ):
         return replace(code, role="framework")
     if file is process.main or file.name.startswith(("libggml", "libllama")):
         return code
-    is_own = not vendor_of(file.name) and _is_called(file, process)
-    return code if is_own else replace(code, role="library")
+    is_program_code = not vendor_of(file.name) and _is_called(file, process)
+    return code if is_program_code else replace(code, role="library")
 
 
-def _gpu_code(process: Process, env: Mapping[str, str]) -> list[CodeFile]:
+def _gpu_code(process: Process) -> list[CodeFile]:
     found: list[CodeFile] = []
     for file in process.loaded:
-        # NVIDIA's libraries cover all that their toolkit can build for, and are slow to read.
-        is_toolkits = NVIDIA_LIBRARY.match(file.name) and not file.name.startswith("libggml")
-        if is_toolkits and any(code.vendor == "nvidia" for code in found):
+        # NVIDIA's libraries are slow to read, and support every GPU that their toolkit supports.
+        is_from_toolkit = NVIDIA_LIBRARY.match(file.name) and not file.name.startswith("libggml")
+        if is_from_toolkit and any(code.vendor == "nvidia" for code in found):
             continue
         try:
-            if code := read_code(file.path, env):
+            if code := read_code(file.path, process.launch.env):
                 found.append(_with_role(code, file, process))
         except InputError as error:
             if file is process.main:
@@ -161,14 +173,17 @@ def _other_backends(process: Process) -> tuple[str, ...]:
     return tuple(backend for backend in plugins.OTHER_GPU_BACKENDS if backend in found)
 
 
-def _opens_or_starts_others(process: Process) -> bool:
+def _may_open_libraries_or_start_programs(process: Process) -> bool:
     with open_blob(process.main.path) as blob:
         _, imported = elf.read_symbols(blob)
     return any(re.fullmatch(r"dlm?open|exec[lv]p?e?|posix_spawnp?", name) for name in imported)
 
 
 def _skips_igpus(ggml: Loaded | None) -> bool | None:
-    """ggml began to in May 2026, after release 0.9; it is confirmed for 0.27."""
+    """Whether this ggml skips integrated GPUs, or None if that is unknown.
+
+    ggml began to skip them in May 2026, after release 0.9. This is confirmed for 0.27.
+    """
     if ggml is None:
         return None
     version = file_version(ggml)
@@ -177,7 +192,7 @@ def _skips_igpus(ggml: Loaded | None) -> bool | None:
     return None if version == (0,) or version >= (0, 10) else False
 
 
-def _hip_of(hip: Loaded, process: Process, code: list[CodeFile]) -> HipRuntime:
+def _hip_runtime_of(hip: Loaded, process: Process, code: list[CodeFile]) -> HipRuntime:
     runtime = hip_runtime(hip, process.find("libhsa-runtime64"))
     comgr = process.find("libamd_comgr")
     if comgr and any(SPIRV in file.target_counts for file in code):
@@ -185,25 +200,31 @@ def _hip_of(hip: Loaded, process: Process, code: list[CodeFile]) -> HipRuntime:
     return runtime
 
 
-def _describe(process: Process, env: Mapping[str, str], in_current_folder: bool) -> Program:
+def _program_of(process: Process) -> Program:
+    env = process.launch.env
     uses_ggml = bool(plugins.ollama_folder(process)) or _uses_ggml(process)
-    opened, skipped = open_plugins(process, env, uses_ggml, in_current_folder)
+    opened, skipped = open_plugins(process, uses_ggml)
     hip, cuda = process.find("libamdhip64"), process.find("libcudart")
     rocblas, hipblaslt = process.find("librocblas"), process.find("libhipblaslt")
-    code = _gpu_code(process, env)
+    code = _gpu_code(process)
     return Program(
         process.main.path,
         code=tuple(code),
         libraries=tuple(file.path for file in process.loaded[1:]),
         plugins=tuple(opened),
         missing=(*(missing_library(each, process, None) for each in process.unresolved), *skipped),
-        hip=_hip_of(hip, process, code) if hip else None,
-        rocblas=rocblas_folder(rocblas.origin, tensile_place(rocblas), env) if rocblas else None,
+        hip=_hip_runtime_of(hip, process, code) if hip else None,
+        rocblas=rocblas_folder(rocblas.origin, tensile_subfolder(rocblas), env)
+        if rocblas
+        else None,
         hipblaslt=hipblaslt_folder(hipblaslt.origin, env) if hipblaslt else None,
         cuda_version=version_text(file_version(cuda)[:2]) or None if cuda else None,
         other_backends=_other_backends(process),
         uses_ggml=uses_ggml,
-        may_load_more=not uses_ggml and not code and not hip and _opens_or_starts_others(process),
+        may_load_more=not uses_ggml
+        and not code
+        and not hip
+        and _may_open_libraries_or_start_programs(process),
         skips_igpus=uses_ggml and _skips_igpus(process.find("libggml-base")),
         unread=tuple(dict.fromkeys(process.unread)),
         rocm_files=tuple(_rocm_files(process)),

@@ -1,1 +1,1 @@
-"""Toolchains, the kernel library and its smoke test, llama.cpp, packages."""
+"""Finds compilers, and builds the kernel library, llama.cpp and packages."""

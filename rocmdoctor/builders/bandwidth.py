@@ -1,26 +1,28 @@
-"""Measures how fast each device reads its memory: the ceiling for generating tokens."""
+"""Measures the memory bandwidth of each device, which limits the speed of generating tokens."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from rocmdoctor.binaries.program import installed_program
 from rocmdoctor.builders.kernels.compile import build_kernels
 from rocmdoctor.builders.progress import Progress
-from rocmdoctor.builders.selection import Backend, Site, select
+from rocmdoctor.builders.selection import BackendName, BuildMachine, select
 from rocmdoctor.builders.smoke.runner import smoke_test
 from rocmdoctor.builders.toolchain import find_toolchain
-from rocmdoctor.errors import DoctorError
-from rocmdoctor.facts.machine import Machine
-from rocmdoctor.finding import Finding
-from rocmdoctor.probes.machine import STEERING
+from rocmdoctor.facts.errors import DoctorError
+from rocmdoctor.facts.finding import Finding
+from rocmdoctor.facts.launch import Launch
+from rocmdoctor.facts.machine import Machine, Place
+from rocmdoctor.facts.variables import variables_with
+from rocmdoctor.launch.gather import gather
+from rocmdoctor.launch.reader import Reader
 
 
 @dataclass(frozen=True)
 class DeviceBandwidth:
-    gpu: int | None  # Index into machine.gpus; None for the CPU.
-    copy_bytes_per_second: float  # Read plus written.
-    # Weights read, by format, in the best block shape. On the CPU this is the speed of an
-    # emulated GPU, which says nothing of the CPU's own.
+    place: Place
+    copy_bytes_per_second: float  # Counts both the bytes read and the bytes written.
+    # For each weight format, how fast the weights are read with the best block shape. On the CPU
+    # the kernels emulate a GPU, so this value does not show the real speed of the CPU.
     matvec_bytes_per_second: dict[str, float]
 
 
@@ -30,27 +32,32 @@ class Bandwidth:
     findings: tuple[Finding, ...]
 
 
-def measure_bandwidth(machine: Machine, backend: Backend, env: Mapping[str, str]) -> Bandwidth:
-    """Only a device whose results were right has a speed. A missing compiler is a warning."""
+def measure_bandwidth(machine: Machine, backend: BackendName, env: Mapping[str, str]) -> Bandwidth:
+    """Returns the speeds of the devices that computed correct results.
+
+    A missing compiler gives a warning, not an error.
+    """
     if backend == "vulkan":
-        return _unmeasured(Finding("not-checked", "info", "The kernels have no Vulkan back end."))
-    machine = replace(machine, env={k: v for k, v in env.items() if STEERING.fullmatch(k)})
+        return _not_measured(
+            Finding("not-checked", "info", "The kernel library has no Vulkan backend.")
+        )
+    machine = replace(machine, env=variables_with("steers", env))
     try:
-        installed = installed_program(env, machine.installs) if backend == "hip" else None
-        selection = select("auto", backend, Site(machine, installed), [], may_guess=True)
+        installed = gather(Launch(env), Reader([machine])).program if backend == "hip" else None
+        selection = select("auto", backend, BuildMachine(machine, installed), [], may_guess=True)
         toolchain = find_toolchain(backend, selection.targets, machine, env)
         library = build_kernels(toolchain, selection, env, Progress()).path
     except DoctorError as error:
-        return _unmeasured(replace(error.finding, id="not-checked", severity="warning"))
+        return _not_measured(replace(error.finding, id="not-checked", severity="warning"))
     smoke = smoke_test(library, selection, machine, env, speed=True)
     devices = [
-        DeviceBandwidth(device.gpu, device.copy_bytes_per_second, device.matvec_bytes_per_second)
+        DeviceBandwidth(device.place, device.copy_bytes_per_second, device.matvec_bytes_per_second)
         for device in smoke.devices
-        if device.copy_bytes_per_second
+        if device.place and device.copy_bytes_per_second
     ]
     return Bandwidth(tuple(devices), smoke.findings)
 
 
-def _unmeasured(reason: Finding) -> Bandwidth:
+def _not_measured(reason: Finding) -> Bandwidth:
     message = f"The memory bandwidth was not measured. {reason.message}"
     return Bandwidth((), (replace(reason, message=message),))

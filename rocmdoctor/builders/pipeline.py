@@ -1,37 +1,42 @@
-"""One build from start to end: choose, check, compile the kernels, test them, build the rest."""
+"""Runs one build from start to end.
+
+It chooses the targets, checks the tools, compiles and tests the kernel library, and then builds
+llama.cpp if that was requested.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from rocmdoctor.binaries.program import installed_program
-from rocmdoctor.binaries.provenance import RECORD
 from rocmdoctor.builders.kernels.compile import build_kernels, compile_command
 from rocmdoctor.builders.llama.job import Job
-from rocmdoctor.builders.llama.prerequisites import check_drivers, uncovered_by_rocblas
+from rocmdoctor.builders.llama.prerequisites import check_drivers, check_rocblas_targets
 from rocmdoctor.builders.llama.source import SourceBuild
 from rocmdoctor.builders.llama.tree import Tree, read_tree
 from rocmdoctor.builders.llama.wheel import WheelBuild
 from rocmdoctor.builders.progress import Progress
-from rocmdoctor.builders.records import Record, list_builds, read_record
-from rocmdoctor.builders.selection import Backend, Selection, Site, select
+from rocmdoctor.builders.selection import BackendName, BuildMachine, Selection, select
 from rocmdoctor.builders.smoke.runner import Smoke, smoke_test
 from rocmdoctor.builders.toolchain import Toolchain, find_toolchain, without_stale_paths
-from rocmdoctor.checks.build_results import computed_wrongly
-from rocmdoctor.errors import DoctorError, InputError, from_os_error
-from rocmdoctor.facts.machine import Machine
+from rocmdoctor.checks.build_results import wrong_results_finding
+from rocmdoctor.facts.errors import DoctorError, InputError, from_os_error
+from rocmdoctor.facts.finding import Finding, has_error, worst_first
+from rocmdoctor.facts.fix import NO_FIX, Fix
+from rocmdoctor.facts.launch import Launch
+from rocmdoctor.facts.machine import Adapter
 from rocmdoctor.facts.program import CPU
-from rocmdoctor.finding import Finding, has_error, worst_first
-from rocmdoctor.probes.machine import probe
-from rocmdoctor.text import shell_line
+from rocmdoctor.launch.gather import gather
+from rocmdoctor.store.provenance import RECORD
+from rocmdoctor.store.records import Record, list_builds, read_record
+from rocmdoctor.text.shells import shell_line
 
 
 @dataclass(frozen=True)
 class Request:
     target: str = "auto"
-    backend: Backend | None = None
+    backend: BackendName | None = None
     source: Path | None = None
-    pip: str | None = None  # A requirement, or an absolute path.
+    pip: str | None = None  # A pip requirement, or an absolute path.
     snapshots: Sequence[Path] = ()
     defines: Mapping[str, str] = field(default_factory=dict)
     jobs: int | None = None
@@ -47,37 +52,41 @@ class Request:
 
 @dataclass
 class Report:
-    """How far a build got. `artifact` is None unless it was finished."""
+    """The result of a build. `artifact` is None if the build did not finish."""
 
     selection: Selection
     toolchain: Toolchain | None = None
     artifact: Path | None = None
     cached: bool = False
     smoke: Smoke = field(default_factory=lambda: Smoke("not-run", "nothing was built"))
-    commands: list[str] = field(default_factory=list)  # Of a dry run.
+    commands: list[str] = field(default_factory=list)  # Only a dry run fills this list.
     findings: list[Finding] = field(default_factory=list)
 
 
 def build(request: Request, env: Mapping[str, str], progress: Progress) -> Report:
-    """Raises an error for a request that cannot be understood; any later one is a finding."""
+    """Runs the build.
+
+    An invalid request raises an error. A failure during the build becomes a finding in the report.
+    """
     _check_request(request)
     tree = read_tree(request.source) if request.source else None
-    others = _sites(request.snapshots, request.allow_risky, progress)
-    machine = probe(env=env)
-    installed = installed_program(env, machine.installs) if machine.gpus_of("amd") else None
-    here = Site(machine, installed, request.allow_risky)
+    others = _machines_in_snapshots(request.snapshots, request.allow_risky, progress)
+    facts = gather(Launch(env))
+    here = BuildMachine(facts.machine, facts.program, request.allow_risky)
     selection = select(
         request.target, request.backend, here, others, may_guess=not request.is_llama
     )
     if tree and selection.backend != "cpu":
-        tree.switch(selection.backend)  # A tree without the back end matters more than a compiler.
+        # This raises an error if the sources lack the backend. That error is more useful than one
+        # about a missing compiler, so it comes first.
+        tree.backend_option(selection.backend)
     progress.note(selection.notes)
     if selection.backend == "hip":
-        env, stale = without_stale_paths(env)
-        progress.note(stale)
+        env, warnings = without_stale_paths(env)
+        progress.note(warnings)
     report, failures = Report(selection), []
     try:
-        _build(request, tree, report, machine, others, env, progress)
+        _build(request, tree, report, here, others, env, progress)
     except InputError:
         raise
     except DoctorError as error:
@@ -92,41 +101,47 @@ def build(request: Request, env: Mapping[str, str], progress: Progress) -> Repor
 
 def _check_request(request: Request) -> None:
     if request.source is not None and request.pip is not None:
-        raise InputError("--source and --pip are two builds.", fix="Use one of them.")
+        raise InputError(
+            "--source and --pip cannot be used together.", fix="Use only one of these options."
+        )
     if request.configure_only and request.source is None:
-        raise InputError("--configure-only needs --source.")
+        raise InputError("--configure-only works only together with --source.")
     if not request.is_llama and (request.defines or request.backend == "vulkan"):
         option = "-D" if request.defines else "--backend vulkan"
         raise InputError(
-            f"{option} is for a build of llama.cpp.", fix="Add --source DIR or --pip SPEC."
+            f"{option} works only when you build llama.cpp.", fix="Add --source DIR or --pip SPEC."
         )
 
 
-def _sites(snapshots: Sequence[Path], allow_risky: bool, progress: Progress) -> list[Site]:
+def _machines_in_snapshots(
+    snapshots: Sequence[Path], allow_risky: bool, progress: Progress
+) -> list[BuildMachine]:
     if not snapshots:
         return []
-    from rocmdoctor.snapshot_folders import read_snapshots
+    from rocmdoctor.snapshots.folders import read_snapshots
 
-    stored, left_out = read_snapshots(snapshots)
-    progress.note(left_out)
-    return [Site(each.machine, each.installed or each.program, allow_risky) for each in stored]
+    stored, skipped = read_snapshots(snapshots)
+    progress.note(skipped)
+    return [
+        BuildMachine(each.machine, each.installed or each.program, allow_risky) for each in stored
+    ]
 
 
 def _build(
     request: Request,
     tree: Tree | None,
     report: Report,
-    machine: Machine,
-    others: Sequence[Site],
+    here: BuildMachine,
+    others: Sequence[BuildMachine],
     env: Mapping[str, str],
     progress: Progress,
 ) -> None:
-    """Fills the report in as it goes, so that an error leaves what was learnt before it."""
-    selection = report.selection
+    """Fills in the report step by step, so that it keeps the earlier results if a step fails."""
+    selection, machine = report.selection, here.machine
     toolchain = find_toolchain(selection.backend, selection.targets, machine, env)
     report.toolchain = toolchain
     progress.note(toolchain.notes)
-    progress.note(check_drivers(toolchain, [site.machine for site in others]))
+    progress.note(check_drivers(toolchain, [other.machine for other in others]))
 
     llama: SourceBuild | WheelBuild | None = None
     if origin := str(tree.folder) if tree else request.pip:
@@ -146,33 +161,36 @@ def _build(
     report.smoke = (
         smoke_test(kernels.path, selection, machine, env, allow_risky=request.allow_risky)
         if request.smoke
-        else Smoke("not-run", "--no-smoke was given")
+        else Smoke("not-run", "you used --no-smoke")
     )
-    progress.note(_weighed(finding, request) for finding in report.smoke.findings)
+    progress.note(_adjusted_for_request(finding, request) for finding in report.smoke.findings)
     if not llama:
         report.artifact, report.cached = kernels.path, kernels.cached
         return
 
     if selection.backend == "hip" and report.smoke.status == "not-run" and not request.snapshots:
-        installed = installed_program(env, machine.installs)
-        progress.note(uncovered_by_rocblas(selection.targets, installed))
-    # After wrong results the build is still made and marked, so that verify can look into it.
+        progress.note(check_rocblas_targets(selection.targets, here.installed))
+    # Wrong results do not stop the build. It is stored with a mark, so that `verify` can examine
+    # it.
     if has_error(finding for finding in progress.findings if finding.id != "wrong-results"):
         return
-    report.artifact = llama.run(_results_by_chip(report, machine))
+    report.artifact = llama.run(_results_by_chip(report))
     record = read_record(report.artifact.parent / RECORD)
     if record and record.wrong_results_on and not has_error(progress.findings):
         name = report.artifact.parent.name
-        progress.note([computed_wrongly(name, record.wrong_results_on, "error")])
+        progress.note([wrong_results_finding(name, record.wrong_results_on, "error")])
     elif record and report.smoke.status == "not-run":
         progress.note(_earlier_wrong_results(record))
 
 
 def _earlier_wrong_results(record: Record) -> list[Finding]:
-    """The smoke test is of the compiler and the GPU, so its last result may hold for this build."""
+    """Warns if an earlier build with the same compiler and targets gave wrong results.
+
+    The smoke test checks the compiler and the GPU, so its result may apply to this build too.
+    """
     return [
-        computed_wrongly(
-            f"{build.id}, with the same compiler,", earlier.wrong_results_on, "warning"
+        wrong_results_finding(
+            f"{build.id} (which used the same compiler)", earlier.wrong_results_on, "warning"
         )
         for build in list_builds()
         if (earlier := build.record) and earlier.wrong_results_on
@@ -180,13 +198,13 @@ def _earlier_wrong_results(record: Record) -> list[Finding]:
     ][:1]
 
 
-def _results_by_chip(report: Report, machine: Machine) -> dict[str, bool]:
-    """Whether the numbers were right, for each chip that got far enough to give any."""
+def _results_by_chip(report: Report) -> dict[str, bool]:
+    """Returns, for each chip that computed any results, whether they were correct."""
     results: dict[str, bool] = {}
     for device in report.smoke.devices:
-        chip = CPU if report.selection.backend == "cpu" else device.target
-        if device.gpu is not None:
-            chip = machine.gpus[device.gpu].target  # The real one, whatever it claimed.
+        chip = CPU if device.place == "host" else device.target
+        if isinstance(device.place, Adapter):
+            chip = device.place.target  # Use the real target, even if an override hides it.
         if device.computes_wrongly or any(
             stage.name == "results" and stage.status == "passed" for stage in device.stages
         ):
@@ -194,12 +212,14 @@ def _results_by_chip(report: Report, machine: Machine) -> dict[str, bool]:
     return results
 
 
-def _weighed(finding: Finding, request: Request) -> Finding:
-    """What a finding of the smoke test means for this build."""
+def _adjusted_for_request(finding: Finding, request: Request) -> Finding:
+    """Adjusts the severity and the fix of a smoke test finding to the kind of build."""
     if finding.severity != "error":
         return finding
     if request.snapshots and finding.id in ("binary-missing-arch", "blas-missing-arch"):
-        return replace(finding, severity="warning", fix="")  # It is meant for other machines.
+        # The build is for other machines, so it does not need to run on this one.
+        return replace(finding, severity="warning", cure=NO_FIX)
     if request.is_llama and finding.id != "wrong-results" and "--no-smoke" not in finding.fix:
-        return replace(finding, fix=f"{finding.fix}\nTo build all the same, add --no-smoke.")
+        fix = Fix.of(finding.cure, "Add --no-smoke to skip the smoke test and build anyway.")
+        return replace(finding, cure=fix)
     return finding

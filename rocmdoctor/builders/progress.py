@@ -1,24 +1,24 @@
-"""How a build tells what it is doing, without printing anything itself."""
+"""Lets a build report its progress without printing anything itself."""
 
 from collections.abc import Iterable
 
-from rocmdoctor.finding import Finding
+from rocmdoctor.facts.finding import Finding
 
 
 class Progress:
-    """Gathers the findings and says nothing; the command line's subclass shows the rest."""
+    """Collects the findings and shows nothing. A subclass in cli/ shows the progress."""
 
     def __init__(self) -> None:
         self.findings: list[Finding] = []
 
     def step(self, text: str) -> None:
-        """A new step begins."""
+        """Called when a new step begins."""
 
     def advance(self, done: int, total: int) -> None:
-        """So much of the present step is done."""
+        """Called when `done` of the `total` parts of the current step are finished."""
 
     def note(self, findings: Iterable[Finding]) -> None:
         self.findings += findings
 
     def waiting(self) -> None:
-        self.step("Waiting for another rocmdoctor that is making the same build")
+        self.step("Waiting for another rocmdoctor process that is running the same build")

@@ -1,82 +1,103 @@
-"""Chooses the back end and the targets, from what was asked and the machines to be served."""
+"""Chooses the backend and the targets, from the options and the machines that the build is for."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from rocmdoctor.checks.verdict import assess
-from rocmdoctor.errors import DoctorError, InputError
+from rocmdoctor.backends.cuda.backend import CUDA
+from rocmdoctor.backends.hip.backend import HIP
+from rocmdoctor.backends.table import BACKENDS
+from rocmdoctor.checks.assess import assess
+from rocmdoctor.facts.errors import DoctorError, InputError
+from rocmdoctor.facts.finding import Finding
+from rocmdoctor.facts.fix import Fix
+from rocmdoctor.facts.launch import Facts
 from rocmdoctor.facts.machine import Machine, Vendor
 from rocmdoctor.facts.program import Program
-from rocmdoctor.finding import Finding, steps
+from rocmdoctor.facts.targets import parse_targets, processor, target_order
 from rocmdoctor.runtime.build_targets import targets_to_build
-from rocmdoctor.targets import parse_targets, processor, target_order
-from rocmdoctor.text import listing
+from rocmdoctor.text.wording import listing
 
-Backend = Literal["hip", "cuda", "vulkan", "cpu"]
+BackendName = Literal["hip", "cuda", "vulkan", "cpu"]
 
-VENDORS: dict[Backend, Vendor] = {"hip": "amd", "cuda": "nvidia"}
-BACKEND_NAMES: dict[Backend, str] = {"hip": "HIP", "cuda": "CUDA", "vulkan": "Vulkan", "cpu": "CPU"}
+BACKEND_TITLES: dict[BackendName, str] = {
+    "hip": HIP.title,
+    "cuda": CUDA.title,
+    "vulkan": "Vulkan",
+    "cpu": "CPU",
+}
+_BACKENDS_WITH_TARGETS: tuple[BackendName, ...] = ("hip", "cuda")
 
-_WAYS = steps(
-    "--target gfx1100 (or sm_86, or a list) for GPUs that you name,",
-    "--from SNAPSHOT for machines where 'rocmdoctor snapshot' was run,",
-    "--backend vulkan or cpu, which need no target.",
+_WAYS_TO_CHOOSE = Fix.of(
+    "Use --target to name the GPUs, such as gfx1100, sm_86 or a list.",
+    "Use --from SNAPSHOT to build for machines on which you ran 'rocmdoctor snapshot'.",
+    "Use --backend vulkan or --backend cpu, which need no target.",
 )
-_CHOICES = steps("Add one of these to say what the build is for:", _WAYS)
+_CHOOSE_FIX = Fix.of("Say what the build is for, in one of these ways:", _WAYS_TO_CHOOSE)
 
 
-def is_reachable(machine: Machine, vendor: Vendor) -> bool:
-    """A container, such as a Docker build, sees its host's GPUs in sysfs without having them."""
+def is_reachable(machine: Machine, vendor: Vendor | None) -> bool:
+    """Whether programs on the machine can reach a GPU of this vendor.
+
+    A container, such as a Docker build, sees the host's GPUs in sysfs even if it cannot use them.
+    """
     gpus, kfd = machine.gpus_of(vendor).values(), machine.host.kfd
     if vendor == "nvidia" or not kfd or not machine.host.has_topology:
         return bool(gpus)
     absent = ("missing", "blocked")
-    passed = any(not gpu.render or gpu.render.access not in absent for gpu in gpus)
-    return passed and kfd.access not in absent
+    has_render_node = any(not gpu.render or gpu.render.access not in absent for gpu in gpus)
+    return has_render_node and kfd.access not in absent
 
 
 @dataclass(frozen=True)
-class Site:
-    """A machine that a build may be for, with the rocBLAS installed on it."""
+class BuildMachine:
+    """A machine that a build may be for, and the rocBLAS that is installed on it."""
 
     machine: Machine
     installed: Program | None
     allow_risky: bool = False
 
-    def targets(self, backend: Backend) -> tuple[str, ...]:
-        if backend not in VENDORS:
+    def targets(self, backend: BackendName) -> tuple[str, ...]:
+        if backend not in _BACKENDS_WITH_TARGETS:
             return ()
         return targets_to_build(
-            self.machine, self.installed, VENDORS[backend], allow_risky=self.allow_risky
+            self.machine, self.installed, BACKENDS[backend], allow_risky=self.allow_risky
         )
 
     def faults(self) -> list[Finding]:
-        """Why its GPUs cannot be used."""
-        findings = assess(self.machine, None, allow_risky=self.allow_risky).findings
+        """Returns the findings that explain why the machine's GPUs cannot be used."""
+        findings = assess(Facts(self.machine), allow_risky=self.allow_risky).findings
         return [f for f in findings if f.severity != "info" and f.id != "no-gpu"]
 
 
 @dataclass(frozen=True)
 class Selection:
-    backend: Backend
+    backend: BackendName
     targets: tuple[str, ...] = ()
-    for_others: bool = False  # It must run on other machines than this one.
+    for_other_machines: bool = False  # Whether the build must run on other machines.
     notes: tuple[Finding, ...] = ()
 
     def __str__(self) -> str:
         if self.targets:
-            return f"{listing(self.targets)} ({BACKEND_NAMES[self.backend]})"
-        return "the CPU" if self.backend == "cpu" else BACKEND_NAMES[self.backend]
+            return f"{listing(self.targets)} ({BACKEND_TITLES[self.backend]})"
+        return "the CPU" if self.backend == "cpu" else BACKEND_TITLES[self.backend]
 
 
 def select(
-    target: str, backend: Backend | None, here: Site, others: Sequence[Site], *, may_guess: bool
+    target: str,
+    backend: BackendName | None,
+    here: BuildMachine,
+    others: Sequence[BuildMachine],
+    *,
+    may_guess: bool,
 ) -> Selection:
-    """`may_guess` is for a build of seconds, where a choice that was not meant costs nothing."""
+    """Chooses the backend and the targets.
+
+    Set `may_guess` only if the build takes seconds, so that a wrong guess costs the user little.
+    """
     typed = target.strip().lower()
     if typed != "auto":
-        return _named(typed, backend, here, others)
+        return _select_named_targets(typed, backend, here, others)
     if backend == "cpu":
         return Selection("cpu", (), bool(others))
     if backend == "vulkan":
@@ -85,76 +106,105 @@ def select(
         )
     usable = {
         each: targets
-        for each, vendor in VENDORS.items()
-        if backend in (None, each) and (others or is_reachable(here.machine, vendor))
-        if (targets := _merged([t for site in others or [here] for t in site.targets(each)]))
+        for each in _BACKENDS_WITH_TARGETS
+        if backend in (None, each) and (others or is_reachable(here.machine, BACKENDS[each].vendor))
+        if (
+            targets := _sorted_unique(
+                [t for machine in others or [here] for t in machine.targets(each)]
+            )
+        )
     }
     if not usable:
-        return _without_gpu(backend, here, others, may_guess=may_guess)
+        return _select_without_gpu(backend, here, others, may_guess=may_guess)
     chosen, notes = next(iter(usable)), []
     if len(usable) > 1:
         if not may_guess:
-            both = " and ".join(str(Selection(*pair)) for pair in usable.items())
-            fix = steps(
+            choices = " or ".join(str(Selection(*pair)) for pair in usable.items())
+            fix = Fix.of(
                 "Add --backend hip or --backend cuda.",
-                "Or add one of these to say what the build is for:",
-                _WAYS,
+                "Or say what the build is for, in one of these ways:",
+                _WAYS_TO_CHOOSE,
             )
-            raise DoctorError(f"There are GPUs of both vendors: {both}.", fix=fix)
+            raise DoctorError(
+                f"Both AMD and NVIDIA GPUs were found. A build can be for either {choices}.",
+                fix=fix,
+            )
         if others or not all(gpu.integrated for gpu in here.machine.gpus_of("amd").values()):
             chosen, other = "hip", "cuda"
         else:
             chosen, other = "cuda", "hip"
-        message = f"There are GPUs of both vendors, and this build is for {BACKEND_NAMES[chosen]}."
-        notes = [Finding("not-checked", "info", message, fix=f"Build with --backend {other} too.")]
-    if unserved := sum(not site.targets(chosen) for site in others):
-        message = f"{unserved} of the {len(others)} machines cannot use a GPU with this build."
-        notes.append(Finding("no-gpu", "warning", message, fix="See why with check --from."))
+        message = (
+            f"Both AMD and NVIDIA GPUs were found. This build is for {BACKEND_TITLES[chosen]}."
+        )
+        fix = Fix.of(f"Build again with --backend {other} for the other GPUs.")
+        notes = [Finding("not-checked", "info", message, cure=fix)]
+    if without_gpu := sum(not machine.targets(chosen) for machine in others):
+        message = f"{without_gpu} of the {len(others)} machines cannot use a GPU with this build."
+        fix = Fix.of("Run 'rocmdoctor check --from' with the same snapshots to see why.")
+        notes.append(Finding("no-gpu", "warning", message, cure=fix))
     return Selection(chosen, usable[chosen], bool(others), tuple(notes))
 
 
-def _merged(targets: list[str]) -> tuple[str, ...]:
+def _sorted_unique(targets: list[str]) -> tuple[str, ...]:
     return tuple(sorted(set(targets), key=target_order))
 
 
-def _named(typed: str, backend: Backend | None, here: Site, others: Sequence[Site]) -> Selection:
+def _select_named_targets(
+    typed: str, backend: BackendName | None, here: BuildMachine, others: Sequence[BuildMachine]
+) -> Selection:
     targets = () if typed == "cpu" else parse_targets(typed)
-    kinds: set[Backend] = {"cuda" if t.startswith(("sm_", "compute_")) else "hip" for t in targets}
-    if len(kinds) > 1:
+    backends: set[BackendName] = {
+        "cuda" if t.startswith(("sm_", "compute_")) else "hip" for t in targets
+    }
+    if len(backends) > 1:
         raise InputError(
-            f"One build cannot serve {listing(targets)}: they are of two vendors.",
-            fix="Build once for each vendor.",
+            "One build cannot contain both AMD and NVIDIA targets, but you named "
+            f"{listing(targets)}.",
+            fix="Make a separate build for each vendor.",
         )
-    implied = kinds.pop() if kinds else "cpu"
+    implied = backends.pop() if backends else "cpu"
     if backend not in (None, implied):
         raise InputError(
-            f"--target {typed} is for the {implied} back end, not for {backend}.",
-            fix="Leave out one of --target and --backend.",
+            f"--target {typed} is for the {implied} backend, but you chose --backend {backend}.",
+            fix="Remove either --target or --backend.",
         )
     if targets and others:
-        raise InputError("--target and --from both choose the targets.", fix="Use one of them.")
+        raise InputError(
+            "--target and --from cannot be used together, because both choose the targets.",
+            fix="Use only one of these options.",
+        )
     local = {*here.targets(implied), *(gpu.target for gpu in here.machine.gpus)}
-    foreign = any(processor(target) not in local for target in targets)
-    return Selection(implied, targets, foreign or bool(others))
+    names_other_gpu = any(processor(target) not in local for target in targets)
+    return Selection(implied, targets, names_other_gpu or bool(others))
 
 
-def _without_gpu(
-    backend: Backend | None, here: Site, others: Sequence[Site], *, may_guess: bool
+def _select_without_gpu(
+    backend: BackendName | None,
+    here: BuildMachine,
+    others: Sequence[BuildMachine],
+    *,
+    may_guess: bool,
 ) -> Selection:
-    kind = f"GPU for {BACKEND_NAMES[backend]}" if backend else "GPU"
+    kind = f"GPU for {BACKEND_TITLES[backend]}" if backend else "GPU"
     if others:
-        raise DoctorError(f"No snapshot shows a usable {kind}.", id="no-gpu", fix=_CHOICES)
+        raise DoctorError(f"No snapshot shows a usable {kind}.", id="no-gpu", fix=_CHOOSE_FIX)
     machine = here.machine
     present = {device.vendor for device in machine.gpus} | {card.vendor for card in machine.cards}
-    faults = here.faults() if present and (not backend or VENDORS[backend] in present) else []
+    faults = (
+        here.faults() if present and (not backend or BACKENDS[backend].vendor in present) else []
+    )
     if may_guess and not backend and not faults:
         return Selection("cpu")
     if faults:
         cause = faults[0]
         raise DoctorError(
-            f"There is no usable {kind} to build for. {cause.message}",
+            f"No usable {kind} was found, so rocmdoctor cannot choose a target. {cause.message}",
             id=cause.id,
             evidence=cause.evidence,
-            fix=f"{cause.fix}\n{_CHOICES}".strip(),
+            fix=Fix.of(cause.cure, _CHOOSE_FIX),
         )
-    raise DoctorError(f"There is no usable {kind} here to build for.", id="no-gpu", fix=_CHOICES)
+    raise DoctorError(
+        f"No usable {kind} was found on this machine, so rocmdoctor cannot choose a target.",
+        id="no-gpu",
+        fix=_CHOOSE_FIX,
+    )

@@ -4,9 +4,9 @@ import contextlib
 import re
 from pathlib import Path
 
-from rocmdoctor.binaries.provenance import RECORD, stored_build_of
-from rocmdoctor.builders.records import read_record
-from rocmdoctor.probes.files import read_text
+from rocmdoctor.store.provenance import RECORD, stored_build_of
+from rocmdoctor.store.records import read_record
+from rocmdoctor.system.small_files import read_text
 
 CMAKE_CACHE = "CMakeCache.txt"
 
@@ -18,13 +18,16 @@ _LEVELS_UP = 4
 
 
 def cmake_folder_of(file: str) -> Path | None:
-    """The CMake build folder that the file lies in."""
+    """Returns the CMake build folder that contains the file."""
     parents = Path(file).resolve().parents[:_LEVELS_UP]
     return next((folder for folder in parents if (folder / CMAKE_CACHE).is_file()), None)
 
 
 def is_native_cmake_build(folder: Path) -> bool | None:
-    """None where the user has named a CPU, which may or may not be the right one."""
+    """Whether the build is tuned for the CPU that built it.
+
+    Returns None if the flags name a specific CPU, which may or may not be that CPU.
+    """
     cache = read_text(folder / CMAKE_CACHE) or ""
     settings = "\n".join(line for line in cache.splitlines() if not line.startswith("//"))
     with contextlib.suppress(OSError):
@@ -35,12 +38,16 @@ def is_native_cmake_build(folder: Path) -> bool | None:
 
 
 def is_native(file: str) -> bool | None:
-    """None where neither rocmdoctor's record nor CMake's build folder tells."""
+    """Whether the file is tuned for the CPU that built it.
+
+    Returns None if neither the build record nor a CMake build folder has the answer.
+    """
     if stored := stored_build_of(file):
         record = read_record(Path(stored, RECORD))
         if record and record.files:
             return record.is_native
-        # The first release did not record it. Its log begins with the options that it passed.
+        # The first release of rocmdoctor did not record this. But its build log begins with the
+        # CMake options.
         return not _TURNED_OFF.search(read_text(Path(stored, "build.log")) or "")
     folder = cmake_folder_of(file)
     return is_native_cmake_build(folder) if folder else None

@@ -1,1 +1,1 @@
-"""Facts or a log in, findings out. Pure: no files, processes or environment."""
+"""Turns facts into a verdict. This code reads no file or environment, and starts no process."""

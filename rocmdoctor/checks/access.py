@@ -1,98 +1,133 @@
-"""Whether this user, in this container, may open the AMD GPUs."""
+"""Checks that the user can open the device files of the AMD GPUs, also in a container."""
 
 from collections.abc import Iterator
 
+from rocmdoctor.backends.hip.backend import HIP
 from rocmdoctor.checks.case import Case
+from rocmdoctor.facts.finding import Finding, Severity
+from rocmdoctor.facts.fix import AddFile, Command, Fix, JoinGroup
 from rocmdoctor.facts.machine import DeviceFile, Host
-from rocmdoctor.finding import Finding, Severity, command, steps
-from rocmdoctor.text import listing, shell_word
+from rocmdoctor.text.shells import shell_word
+from rocmdoctor.text.wording import listing
 
 _DEVICE_FLAGS = "--device /dev/kfd --device /dev/dri"
+_ADD_UDEV_RULE = Fix.of(
+    "Give the GPU's device files to the render group, and join that group. Then log out and log "
+    "in again.",
+    AddFile(
+        "/etc/udev/rules.d/70-rocmdoctor-gpu.rules",
+        (
+            'KERNEL=="kfd", GROUP="render", MODE="0660"',
+            'SUBSYSTEM=="drm", KERNEL=="renderD*", GROUP="render", MODE="0660"',
+        ),
+    ),
+    Command("sudo udevadm control --reload-rules && sudo udevadm trigger"),
+    JoinGroup(("render",)),
+)
 
 
 def device_access(case: Case) -> Iterator[Finding]:
     host, gpus = case.machine.host, case.machine.gpus_of("amd")
-    if not case.concerns("amd") or host.system != "linux" or not (gpus or host.withheld_gpus):
+    if not case.concerns(HIP) or host.system != "linux" or not (gpus or host.withheld_gpus):
         return
-    renders = {index: gpu.render for index, gpu in gpus.items() if gpu.render}
-    shut = [file for file in (host.kfd, *renders.values()) if file and file.access != "ok"]
-    absent = {i: file for i, file in renders.items() if file.access in ("missing", "blocked")}
+    render_nodes = {index: gpu.render for index, gpu in gpus.items() if gpu.render}
+    inaccessible = [
+        file for file in (host.kfd, *render_nodes.values()) if file and file.access != "ok"
+    ]
+    absent = {i: file for i, file in render_nodes.items() if file.access in ("missing", "blocked")}
     if host.kfd and host.kfd.access in ("missing", "blocked"):
-        yield _not_passed(host, "error", [file for file in shut if file.access != "denied"])
-    elif len(absent) == len(gpus):
-        yield _not_passed(host, "error", list(absent.values()))
-    elif denied := [file for file in shut if file.access == "denied"]:
-        yield _denied(host, denied)
-    elif absent:
-        # Giving a container some GPUs only is usual; being left with just the iGPU is not.
-        only_igpus = all(gpu.integrated for index, gpu in gpus.items() if index not in absent)
-        lost_discrete = any(not gpus[index].integrated for index in absent)
-        severity: Severity = "warning" if only_igpus and lost_discrete else "info"
-        yield _not_passed(
-            host, severity, list(absent.values()), f"{case.label(absent)} is left out"
+        yield _device_not_passed(
+            host, "error", [file for file in inaccessible if file.access != "denied"]
         )
+    elif len(absent) == len(gpus):
+        yield _device_not_passed(host, "error", list(absent.values()))
+    elif denied := [file for file in inaccessible if file.access == "denied"]:
+        yield _permission_denied(host, denied)
+    elif absent:
+        # It is normal to give a container only some of the GPUs. It is probably a mistake if only
+        # the integrated GPU is left.
+        only_igpus = all(gpu.integrated for index, gpu in gpus.items() if index not in absent)
+        discrete_is_absent = any(not gpus[index].integrated for index in absent)
+        severity: Severity = "warning" if only_igpus and discrete_is_absent else "info"
+        effect = f"ROCm cannot use {case.label(absent)}"
+        yield _device_not_passed(host, severity, list(absent.values()), effect)
 
 
-def _not_passed(
-    host: Host, severity: Severity, files: list[DeviceFile], effect: str = "No AMD GPU can be used"
+def _device_not_passed(
+    host: Host,
+    severity: Severity,
+    files: list[DeviceFile],
+    effect: str = "ROCm cannot use any AMD GPU",
 ) -> Finding:
-    paths = listing(file.path for file in files) if 0 < len(files) <= 3 else "the GPUs' devices"
+    paths = listing(file.path for file in files) if 0 < len(files) <= 3 else "the GPU device files"
     flags = _DEVICE_FLAGS if severity == "error" else " ".join(f"--device {f.path}" for f in files)
     fixes = {
         "kubernetes": (
-            "Give the pod a GPU through AMD's device plugin: resources.limits amd.com/gpu."
+            "Give the pod a GPU through AMD's device plugin. To do so, add amd.com/gpu to the "
+            "pod's resources.limits."
         ),
         "apptainer": "Start the container with --rocm.",
     }
     fix = fixes.get(host.container or "", f"Start the container with: {flags}")
     if host.container:
-        message = f"{effect}: this container was not given {paths}."
+        message = f"{effect}, because this container was started without access to {paths}."
     else:
-        message = f"{effect}: the driver is running, but this process was not given {paths}."
+        message = f"{effect}. The driver is running, but this process has no access to {paths}."
         fix = (
-            f"In a container, start it with: {flags}. In a cluster job, ask for a GPU "
-            "(srun --gpus=1). In a systemd unit, remove PrivateDevices=."
+            f"If this is a container, start the container with {flags}. If this is a cluster job, "
+            "request a GPU (srun --gpus=1). If this is a systemd service, remove PrivateDevices= "
+            "from its unit."
         )
-    return Finding("device-not-passed", severity, message, fix=fix)
+    return Finding("device-not-passed", severity, message, cure=Fix.of(fix))
 
 
-def _denied(host: Host, files: list[DeviceFile]) -> Finding:
-    evidence = tuple(f"{file.path} belongs to group {_group(file)}" for file in files[:4])
-    message = f"You may not open {listing(file.path for file in files[:4])}."
+def _permission_denied(host: Host, files: list[DeviceFile]) -> Finding:
+    evidence = tuple(f"{file.path} belongs to group {_group_name(file)}" for file in files[:4])
+    message = f"You do not have permission to open {listing(file.path for file in files[:4])}."
     if all(file.path != "/dev/kfd" for file in files):
-        message += " One denied render node fails every GPU."
-    groups = list(dict.fromkeys(map(_group, files)))
-    relogin = "log out and in again (restart a service)."
+        message += " If ROCm is denied access to one GPU, it cannot use any GPU."
+    groups = list(dict.fromkeys(map(_group_name, files)))
     if not all(file.group_may_use for file in files) or (
         not host.container and any(f.gid == 0 for f in files)
     ):
         message += " No ordinary group has read and write access."
         paths = " ".join(shell_word(file.path) for file in files)
-        fix = steps(
-            "A udev rule should give these to a group such as render. Until the next boot:",
-            command(f'sudo setfacl -m "u:$(id -un):rw" {paths}'),
+        until_reboot = Fix.of(
+            "Give yourself access until the next reboot:",
+            Command(f'sudo setfacl -m "u:$(id -un):rw" {paths}'),
         )
+        fix = until_reboot if host.container else Fix.any_of(_ADD_UDEV_RULE, until_reboot)
     elif host.container:
-        message += f" This container's user is not a member of group {listing(groups)}."
-        # By number: the name may mean another group inside the container, or none.
+        message += f" The user in this container is not a member of group {listing(groups)}."
+        # Use the group's number. Inside the container, the name may belong to another group or may
+        # not exist.
         flags = " ".join(dict.fromkeys(f"--group-add {file.gid}" for file in files))
-        fix = "Start the container with: " + (
-            "--group-add keep-groups" if host.container == "podman" else flags
-        )
+        flags = "--group-add keep-groups" if host.container == "podman" else flags
+        fix = Fix.of(f"Start the container with: {flags}")
     elif all(file.member_after_login for file in files):
-        message += f" You are in group {listing(groups)}, but this login began before you joined."
-        fix = steps(
-            "Log in again. Or, for this shell only:", command(f"newgrp {shell_word(groups[0])}")
+        message += (
+            f" You are a member of group {listing(groups)}, but you logged in before you were "
+            "added, so the change is not active yet."
+        )
+        fix = Fix.of(
+            "Log out and log in again. Or run this command, which affects only the current shell:",
+            Command(f"newgrp {shell_word(groups[0])}"),
         )
     else:
         message += f" You are not a member of group {listing(groups)}."
-        join = command(f'sudo usermod -aG {shell_word(",".join(groups))} "$(id -un)"')
-        by_number = [
-            f"In a container, start it with --group-add {f.gid}." for f in files if not f.group
+        container_advice = [
+            f"If this is a container, start the container with --group-add {f.gid}."
+            for f in files
+            if not f.group
         ]
-        fix = steps(*by_number[:1], f"Join the group, then {relogin}", join)
+        fix = Fix.of(
+            *container_advice[:1],
+            "Add your user to the group. Then log out and log in again. If the program runs as a "
+            "service, restart the service.",
+            JoinGroup(tuple(groups)),
+        )
     return Finding("device-permission", "error", message, evidence, fix)
 
 
-def _group(file: DeviceFile) -> str:
+def _group_name(file: DeviceFile) -> str:
     return file.group or str(file.gid)

@@ -1,39 +1,41 @@
-"""Repeats what the smoke test found when rocmdoctor built the program."""
+"""Reports wrong results that the smoke test found when rocmdoctor built the program."""
 
 from collections.abc import Iterator, Sequence
 
 from rocmdoctor.checks.case import Case
+from rocmdoctor.facts.finding import Finding, Severity
+from rocmdoctor.facts.fix import Fix
 from rocmdoctor.facts.program import CPU
-from rocmdoctor.finding import Finding, Severity, steps
-from rocmdoctor.text import listing
+from rocmdoctor.text.wording import listing
 
 
 def wrong_results_at_build(case: Case) -> Iterator[Finding]:
     if not case.program or not (chips := case.program.wrong_results_on):
         return
-    devices = (case.plan.prediction if case.plan else case.prediction).devices
-    in_use = {CPU, *(case.machine.gpus[device.gpu].target for device in devices if device.used)}
-    yield computed_wrongly(case.program.name, chips, "error" if in_use & {*chips} else "warning")
+    in_use = {CPU, *(device.adapter.target for device in case.planned.used)}
+    yield wrong_results_finding(
+        case.program.name, chips, "error" if in_use & {*chips} else "warning"
+    )
 
 
-def computed_wrongly(name: str, chips: Sequence[str], severity: Severity) -> Finding:
-    where = listing("the CPU" if chip == CPU else chip for chip in chips)
+def wrong_results_finding(name: str, chips: Sequence[str], severity: Severity) -> Finding:
+    chip_names = listing("the CPU" if chip == CPU else chip for chip in chips)
     if CPU in chips:
-        advice = "The compiler may be faulty. Name another one in CXX, and build again."
+        advice = "Set CXX to another compiler and build again, because the compiler may be faulty."
     else:
         advice = (
-            "Look for faults in the kernel's log (sudo dmesg), undo any overclocking, or change "
-            "the driver or the runtime. Then build again. A build with --backend vulkan does not "
-            "use this runtime."
+            "Look for GPU errors in the kernel log (sudo dmesg), turn off any overclocking, or "
+            "try another driver or runtime. Then build again. You can also build with --backend "
+            "vulkan, which does not use this runtime."
         )
     return Finding(
         "wrong-results",
         severity,
-        f"When {name} was built, the smoke test gave wrong results on {where}. Do not trust its "
-        "answers there.",
-        fix=steps(
+        f"When {name} was built, the smoke test gave wrong results on {chip_names}. Do not trust "
+        f"the output of that build on {chip_names}.",
+        cure=Fix.of(
             advice,
-            "The mark stays until this build passes the smoke test, or until you remove "
-            "the build with rocmdoctor builds --remove ID.",
+            "rocmdoctor reports this problem until the build passes the smoke test, or until you "
+            "remove the build with rocmdoctor builds --remove ID.",
         ),
     )

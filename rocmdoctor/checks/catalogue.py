@@ -1,4 +1,4 @@
-"""Every finding's id, and what it means."""
+"""The ids of all findings and their meanings, from data/findings.toml."""
 
 import functools
 from dataclasses import dataclass

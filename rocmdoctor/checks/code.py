@@ -1,22 +1,28 @@
-"""Whether the program and its libraries have code for each GPU that the runtime lists."""
+"""Checks that the program and its libraries have code for each GPU that the runtime lists."""
 
 from collections.abc import Iterator, Sequence
 
-from rocmdoctor.checks.case import VULKAN_FIX, Case
-from rocmdoctor.checks.remedies import without_plan
-from rocmdoctor.finding import Finding, Severity, steps
-from rocmdoctor.runtime import cuda
-from rocmdoctor.runtime.hip_rules import SEGFAULT
-from rocmdoctor.runtime.outcomes import Device, Gap
-from rocmdoctor.runtime.overrides import soundness
-from rocmdoctor.targets import UNKNOWN, chips, processor, target_order
-from rocmdoctor.text import listing
-from rocmdoctor.versions import version_text
+from rocmdoctor.apps.llama_cpp.names import is_helper
+from rocmdoctor.backends.cuda.code import NO_PTX, ONLY_PTX
+from rocmdoctor.backends.hip.backend import HIP
+from rocmdoctor.backends.hip.overrides import soundness
+from rocmdoctor.backends.hip.rules import SEGFAULT
+from rocmdoctor.checks.case import Case
+from rocmdoctor.facts.finding import Finding, Severity
+from rocmdoctor.facts.fix import Fix
+from rocmdoctor.facts.outcomes import Device, Gap
+from rocmdoctor.facts.targets import UNKNOWN, chips, processor, target_order
+from rocmdoctor.fixes.choice import fix_that_applies_plan, fix_without_plan
+from rocmdoctor.text.versions import version_text
+from rocmdoctor.text.wording import listing
 
 
-def _own_gaps(case: Case, device: Device) -> list[Gap]:
-    """Less those that another check explains: a wrong override, a lost folder, an old driver."""
-    real = case.machine.gpus[device.gpu].target
+def _gaps_to_report(case: Case, device: Device) -> list[Gap]:
+    """Returns the device's gaps, except those that another check reports.
+
+    Other checks report a wrong override, a missing Tensile folder and an old driver.
+    """
+    real = device.adapter.target
     planned = case.plan.prediction.devices if case.plan else ()
     if real != device.target and (
         soundness(real, device.target).verdict == "unsafe"
@@ -24,64 +30,77 @@ def _own_gaps(case: Case, device: Device) -> list[Gap]:
     ):
         return []
     tensile = case.program.rocblas if case.program else None
-    folder_is_lost = bool(tensile and not tensile.targets)
-    return [g for g in device.gaps if g.kind != "driver" and (g.file or not folder_is_lost)]
+    folder_is_missing = bool(tensile and not tensile.targets)
+    return [g for g in device.gaps if g.kind != "driver" and (g.file or not folder_is_missing)]
 
 
 def missing_code(case: Case) -> Iterator[Finding]:
-    gpus, devices = case.machine.gpus, case.prediction.devices
-    lacking = [device for device in devices if _own_gaps(case, device)]
-    discrete = [device for device in devices if not gpus[device.gpu].integrated]
-    if case.awaits_card:
+    devices = case.prediction.devices
+    without_code = [device for device in devices if _gaps_to_report(case, device)]
+    discrete = [device for device in devices if not device.adapter.integrated]
+    if case.discrete_gpu_lacks_driver:
         return
-    if culprits := [device for device in lacking if device in discrete or not discrete]:
-        yield _mismatch(case, culprits)
-    elif lacking and case.plan and case.plan.change_count:
-        yield _igpu_in_the_way(case, lacking)
-    elif lacking and case.plan and case.program and not case.program.skips_igpus:
+    if affected := [device for device in without_code if device in discrete or not discrete]:
+        yield _missing_code_finding(case, affected)
+    elif without_code and case.plan and case.plan.changes:
+        yield _integrated_gpu_without_code(case, without_code)
+    elif without_code and case.plan and case.program and not case.program.skips_igpus:
         message = (
-            f"There is no code for the integrated {case.label(d.gpu for d in lacking)}. "
-            "That matters "
-            "only to a program that uses every GPU, as llama.cpp did until May 2026."
+            f"There is no code for the integrated {case.label(d.gpu for d in without_code)}. This "
+            "matters only if a program uses every GPU, as llama.cpp did until May 2026."
         )
         yield Finding("igpu-selected", "info", message)
     elif case.prediction.error == SEGFAULT and not devices and case.rules.crashes_on_three_targets:
         message = "HIP 6.0 crashes when GPUs of three different targets are visible."
-        yield Finding("gpu-crash", "error", message, fix=steps(*case.plan_fix()))
-    elif discrete and devices[0].used and devices[0] not in discrete and case.plan_fix():
+        yield Finding("gpu-crash", "error", message, cure=fix_that_applies_plan(case))
+    elif (
+        discrete and devices[0].used and devices[0] not in discrete and fix_that_applies_plan(case)
+    ):
         message = (
-            f"The integrated {case.label([devices[0].gpu])} is device 0, and may get the work."
+            f"The integrated {case.label([devices[0].gpu])} is device 0, so the program may use "
+            "it instead of the discrete GPU."
         )
-        yield Finding("igpu-selected", "warning", message, fix=steps(*case.plan_fix()))
+        yield Finding("igpu-selected", "warning", message, cure=fix_that_applies_plan(case))
 
 
 def _consequence(case: Case) -> str:
     error = case.prediction.error
-    if case.program and case.program.is_helper:
-        return "It launches none itself, but this llama.cpp will fail to run a model."
-    return f'It will stop with "{error}".' if case.prediction.outcome == "fails" else "It may fail."
+    if case.program and is_helper(case.program.name):
+        return (
+            "This tool runs no GPU code itself, but the same build of llama.cpp will fail when "
+            "it runs a model."
+        )
+    if case.prediction.outcome == "fails":
+        return f'The program will stop with "{error}".'
+    return "The program may fail."
 
 
-def _mismatch(case: Case, devices: Sequence[Device]) -> Finding:
-    gaps = [gap for device in devices for gap in _own_gaps(case, device)]
-    spelt = (
+def _missing_code_finding(case: Case, devices: Sequence[Device]) -> Finding:
+    gaps = [gap for device in devices for gap in _gaps_to_report(case, device)]
+    target_names = (
         ":".join([d.target, *d.features]) if _only_features_differ(d) else d.target for d in devices
     )
-    targets, first = listing(spelt), gaps[0]
+    targets, first = listing(target_names), gaps[0]
     in_program = any(gap.file and gap.file.role != "blas" for gap in gaps)
     id = "binary-missing-arch" if in_program else "blas-missing-arch"
     owner = case.subject if in_program else "rocBLAS"
     message = f"{owner} has no code for {targets}."
     if case.rules.refuses_spirv:
-        message += " This ROCm was built without the means to compile its SPIR-V."
+        message += " The program contains SPIR-V, but this build of ROCm cannot compile SPIR-V."
     if first.kind == "partial":
-        message = f"{owner} has code for {targets} in only some of its bundles."
-    if case.plan and (switches := {cuda.ONLY_PTX, cuda.NO_PTX}.intersection(case.plan.unset)):
-        message = f"{listing(sorted(switches))} rules out the code that {owner} has for {targets}."
+        message = (
+            f"{owner} has code for {targets} in only some of its offload bundles (the containers "
+            "of GPU code)."
+        )
+    if case.plan and (switches := {ONLY_PTX, NO_PTX}.intersection(case.plan.unset)):
+        message = (
+            f"{listing(sorted(switches))} stops the driver from using the code that {owner} has "
+            f"for {targets}."
+        )
     if first.kind == "taken":
         message = (
-            f"The {devices[0].target} GPUs differ in SRAM ECC, and HIP gives the code that "
-            f"{owner} has for them to only one kind."
+            f"The {devices[0].target} GPUs differ in SRAM ECC, which is enabled on only some of "
+            f"them. HIP loads the code of {owner} only on the GPUs with one of the two settings."
         )
     if first.kind == "format":
         id = "toolchain-too-old"
@@ -91,24 +110,36 @@ def _mismatch(case: Case, devices: Sequence[Device]) -> Finding:
         )
     sentences = [message, _consequence(case) if case.named_program else ""]
     planned = {d.gpu: d.target for d in case.plan.prediction.devices} if case.plan else {}
-    for real, claim in dict.fromkeys(
-        (case.machine.gpus[d.gpu].target, planned.get(d.gpu)) for d in devices
-    ):
-        if claim and claim != real and soundness(real, claim).verdict == "safe":
-            sentences.append(f"Code for {claim} will do: {soundness(real, claim).reason}.")
-    stuck = [device.gpu for device in devices if device.gpu not in planned]
-    if stuck and case.plan_fix():
-        sentences.append(f"Hiding {case.label(stuck)} lets the rest work.")
+    for real, claimed in dict.fromkeys((d.adapter.target, planned.get(d.gpu)) for d in devices):
+        if claimed and claimed != real and soundness(real, claimed).verdict == "safe":
+            reason = soundness(real, claimed).reason
+            sentences.append(f"{real} can run code for {claimed}, because {reason}.")
+    unusable_gpus = [device.gpu for device in devices if device.gpu not in planned]
+    if unusable_gpus and fix_that_applies_plan(case):
+        sentences.append(
+            f"The program can use the other GPUs if you hide {case.label(unusable_gpus)}."
+        )
     if first.kind == "format":
-        fix: Sequence[str] = ["Use the ROCm that it was built with, or rebuild it with this one."]
+        fix = Fix.of(
+            "Use the ROCm version that the program was built with, or rebuild the program with "
+            "the installed ROCm."
+        )
     else:
-        fix = case.plan_fix() or without_plan(case, stuck or [devices[0].gpu])
+        unusable_in_backend = [
+            d.gpu for d in devices if d.gpu in unusable_gpus and d.backend == devices[0].backend
+        ]
+        fix = fix_that_applies_plan(case) or fix_without_plan(
+            case, devices[0].backend, unusable_in_backend or [devices[0].gpu]
+        )
     severity: Severity = "error" if case.prediction.outcome == "fails" else "warning"
-    holders: dict[str, list[str]] = {}
+    files_by_targets: dict[str, list[str]] = {}
     for gap in gaps:
-        holders.setdefault(_held_targets(case, gap), []).append(gap.name)
-    evidence = tuple(f"In {listing(names)}: {held}" for held, names in holders.items())
-    return Finding(id, severity, " ".join(filter(None, sentences)), evidence, steps(*fix))
+        files_by_targets.setdefault(_available_targets(case, gap), []).append(gap.name)
+    evidence = tuple(
+        f"Targets in {listing(names)}: {file_targets}"
+        for file_targets, names in files_by_targets.items()
+    )
+    return Finding(id, severity, " ".join(filter(None, sentences)), evidence, fix)
 
 
 def _only_features_differ(device: Device) -> bool:
@@ -116,46 +147,59 @@ def _only_features_differ(device: Device) -> bool:
     return any(processor(target) == device.target and ":" in target for target in built)
 
 
-def _held_targets(case: Case, gap: Gap) -> str:
+def _available_targets(case: Case, gap: Gap) -> str:
     if gap.file is None:
         tensile = case.program.rocblas if case.program else None
         return " ".join(tensile.targets if tensile else ())
     counts, total = gap.file.target_counts, gap.file.bundle_count
     shown = (
-        target if counts[target] == total else f"{target} (in {counts[target]} of {total})"
+        target
+        if counts[target] == total
+        else f"{target} (in {counts[target]} of {total} offload bundles)"
         for target in sorted(counts, key=target_order)
     )
-    return " ".join(shown) or "nothing, for no .kpack archive is installed"
+    return " ".join(shown) or "none, because no .kpack archive is installed"
 
 
-def _igpu_in_the_way(case: Case, devices: Sequence[Device]) -> Finding:
+def _integrated_gpu_without_code(case: Case, devices: Sequence[Device]) -> Finding:
     label, fails = case.label(device.gpu for device in devices), case.prediction.outcome == "fails"
-    cuts_off = any(not device.loads and not device.gaps for device in case.prediction.devices)
-    effect = (
-        "the runtime then loads none for the discrete GPU either"
-        if cuts_off
-        else "it may be given work"
+    blocks_other_gpus = any(
+        not device.loads and not device.gaps for device in case.prediction.devices
     )
-    message = f"There is no code for the integrated {label}, and {effect}."
-    message += f" {_consequence(case)}" if fails and case.named_program else ""
+    effect = (
+        "Because of this, the runtime does not load the code for the discrete GPU either."
+        if blocks_other_gpus
+        else "The program may still try to use the integrated GPU."
+    )
+    message = f"There is no code for the integrated {label}. {effect}"
+    causes_error = blocks_other_gpus or any(d.error == case.prediction.error for d in devices)
+    if fails and causes_error and case.named_program:
+        message += f" {_consequence(case)}"
     return Finding(
-        "igpu-selected", "error" if fails else "warning", message, fix=steps(*case.plan_fix())
+        "igpu-selected", "error" if fails else "warning", message, cure=fix_that_applies_plan(case)
     )
 
 
 def unknown_to_runtime(case: Case) -> Iterator[Finding]:
-    """GPUs that the runtime drops without a word."""
+    """Reports GPUs that HIP does not support. HIP usually ignores them without a message."""
     hip, gpus = case.hip, case.machine.gpus
-    if not case.program or not case.program.hip or not case.concerns("amd"):
+    if not case.program or not case.program.hip or not case.concerns(HIP):
         return
     version = version_text(case.rules.version)
     if hip.fault == "gfx8":
-        old = [agent.gpu for agent in hip.opened if agent.is_before_vega]
-        message, advice = f"HIP {version} refuses {case.label(old)}.", "ROCm 6.4 still takes it."
-        if len(old) < len(hip.opened):
-            message += " While that card is there, even hidden, HIP finds no GPU at all."
-            advice = "Use ROCm 6.4, or a container without that card's render node."
-        yield Finding("gpu-unsupported", "error", message, fix=steps(advice, *VULKAN_FIX))
+        old_gpus = [agent.gpu for agent in hip.opened if agent.is_before_vega]
+        message = f"HIP {version} does not support {case.label(old_gpus)}."
+        advice = "Use ROCm 6.4, which still supports this GPU."
+        if len(old_gpus) < len(hip.opened):
+            message += (
+                " While that card is in the machine, HIP finds no GPU at all, even if you hide "
+                "the card."
+            )
+            advice = (
+                "Use ROCm 6.4, or use a container that has no access to that card's render node."
+            )
+        fix = Fix.any_of(Fix.of(advice), case.app.use_vulkan)
+        yield Finding("gpu-unsupported", "error", message, cure=fix)
     dropped = [
         agent.gpu
         for agent in (() if hip.fault else hip.selected)
@@ -168,17 +212,18 @@ def unknown_to_runtime(case: Case) -> Iterator[Finding]:
     if not dropped:
         return
     chip = chips().get(gpus[dropped[0]].target)
-    is_old = bool(chip and (chip.last or "never" in (chip.rocr, chip.hip)))
+    chip_is_unsupported = bool(chip and (chip.last or "never" in (chip.rocr, chip.hip)))
     label = case.label(dropped)
-    message = (
-        f"HIP {version} {'does not support' if is_old else 'is too old to know'} {label}, and "
-        f"{'aborts on it' if aborts else 'leaves it out'}."
+    problem = "does not support" if chip_is_unsupported else "is too old to support"
+    effect = "HIP aborts when it finds" if aborts else "HIP ignores"
+    message = f"HIP {version} {problem} {label}. {effect} such a GPU."
+    fix = fix_that_applies_plan(case) or (
+        case.app.use_vulkan if chip_is_unsupported else fix_without_plan(case, HIP.name, dropped)
     )
-    fix_lines = case.plan_fix() or (VULKAN_FIX if is_old else without_plan(case, dropped))
     severity: Severity = "warning" if hip.listed and not aborts else "error"
     yield Finding(
-        "gpu-unsupported" if is_old else "toolchain-too-old",
+        "gpu-unsupported" if chip_is_unsupported else "toolchain-too-old",
         severity,
         message,
-        fix=steps(*fix_lines),
+        cure=fix,
     )

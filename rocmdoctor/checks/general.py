@@ -1,35 +1,37 @@
-"""Checks that belong to no one vendor."""
+"""Checks that apply to GPUs of any vendor."""
 
 from collections.abc import Iterator
 
+from rocmdoctor.backends.hip.backend import HIP
+from rocmdoctor.backends.table import BACKENDS, unpredicted_backends, vendors_backends
 from rocmdoctor.checks.case import Case
-from rocmdoctor.checks.packages import install_hint
-from rocmdoctor.facts.machine import Machine
-from rocmdoctor.facts.program import Program
-from rocmdoctor.finding import Finding, Severity, command, steps
-from rocmdoctor.targets import UNKNOWN
-from rocmdoctor.text import GIB, MIB, file_name, listing, size_text
-from rocmdoctor.versions import parse_version
+from rocmdoctor.facts.finding import Finding, Severity
+from rocmdoctor.facts.fix import Command, Fix, SetEnv
+from rocmdoctor.facts.machine import VENDOR_NAMES
+from rocmdoctor.facts.targets import UNKNOWN
+from rocmdoctor.facts.variables import UNIFIED_MEMORY
+from rocmdoctor.fixes.packages import install_hint
+from rocmdoctor.text.versions import parse_version
+from rocmdoctor.text.wording import GIB, MIB, file_name, listing, size_text
 
-_VENDOR_NAMES = {"amd": "AMD", "nvidia": "NVIDIA"}
 _SMALL_CARVE_OUT = 2 * GIB
 _SMALL_SHM = 256 * MIB
 
 
 def no_gpu(case: Case) -> Iterator[Finding]:
     machine = case.machine
-    # nvidia-smi speaks of a mismatch only where a card has its module loaded.
+    # nvidia-smi reports a version mismatch only if the kernel module is loaded for a card.
     has_nvidia = machine.nvidia.version or machine.nvidia.is_mismatched
     if machine.has_gpu_hardware or has_nvidia or machine.host.system == "wsl":
         return
     fix = ""
     if machine.host.container:
         fix = (
-            "If the host has one, start the container with --device /dev/kfd --device /dev/dri, "
-            "or --gpus all."
+            "If the host has an AMD GPU, start the container with --device /dev/kfd --device "
+            "/dev/dri. If the host has an NVIDIA GPU, start the container with --gpus all."
         )
     message = "This machine has no AMD or NVIDIA GPU. Programs will run on the CPU."
-    yield Finding("no-gpu", "info", message, fix=fix)
+    yield Finding("no-gpu", "info", message, cure=Fix.of(fix))
 
 
 def wrong_kind_of_build(case: Case) -> Iterator[Finding]:
@@ -38,62 +40,57 @@ def wrong_kind_of_build(case: Case) -> Iterator[Finding]:
         not program
         or not gpus
         or program.unread
-        or any(m.fatal or not m.vendor for m in program.missing)
+        or any(m.fatal or not m.backend for m in program.missing)
     ):
         return
-    if any(case.concerns(gpu.vendor) for gpu in gpus):
+    if any(map(case.concerns, vendors_backends(case.machine))) or case.prediction.devices:
         return
-    if program.other_backends:
-        message = (
-            f"{program.name} uses {listing(program.other_backends)}, which rocmdoctor does "
-            "not look into."
-        )
+    if unpredicted := unpredicted_backends(program):
+        message = f"{program.name} uses {listing(unpredicted)}, which rocmdoctor does not check."
         yield Finding("not-checked", "info", message)
         return
     if program.may_load_more:
         message = (
-            f"{program.name} shows no GPU code, but it opens libraries or starts "
-            "programs by itself, "
-            "and those cannot be seen. Check the one that has the code."
+            f"rocmdoctor found no GPU code in {program.name}. The program loads libraries or "
+            "starts other programs while it runs, and rocmdoctor cannot see which ones. Run "
+            "rocmdoctor check on the library or program that contains the GPU code."
         )
         yield Finding("not-checked", "info", message)
         return
-    source = "--pip llama-cpp-python" if program.kind == "package" else "--source ."
-    fix = "Install a build of it for this GPU."
-    if program.uses_ggml:
-        where = "" if program.kind == "package" else " In a llama.cpp checkout:"
-        fix = steps(f"Build it for this GPU.{where}", command(f"rocmdoctor build {source}"))
-    here = case.label(range(len(gpus)))
-    if built_for := program.vendors:
-        message = (
-            f"{program.name} was built for {_VENDOR_NAMES[built_for[0]]} GPUs, and has no "
-            f"code for {here}."
-        )
-        yield Finding("binary-missing-arch", "error", message, fix=fix)
-    else:
+    fix = case.app.get_build(())
+    gpu_names = case.label(range(len(gpus)))
+    if built_for := program.compiled_backends:
+        vendor = VENDOR_NAMES[BACKENDS[built_for[0]].vendor]
+        message = f"{program.name} was built for {vendor} GPUs, and has no code for {gpu_names}."
+        yield Finding("binary-missing-arch", "error", message, cure=fix)
+    elif not program.backends:
         severity: Severity = "warning" if all(gpu.integrated for gpu in gpus) else "error"
-        message = f"{program.name} has no GPU code, so it runs on the CPU and leaves {here} idle."
-        yield Finding("cpu-only-build", severity, message, fix=fix)
+        message = (
+            f"{program.name} has no GPU code, so it will run on the CPU and will not use "
+            f"{gpu_names}."
+        )
+        yield Finding("cpu-only-build", severity, message, cure=fix)
 
 
 def small_carve_out(case: Case) -> Iterator[Finding]:
-    devices = (case.plan.prediction if case.plan else case.prediction).devices
+    devices = case.planned.devices
     gpus = [case.machine.gpus[device.gpu] for device in devices]
-    if not gpus or not all(gpu.integrated for gpu in gpus) or case.awaits_card:
+    if not gpus or not all(gpu.integrated for gpu in gpus) or case.discrete_gpu_lacks_driver:
         return
-    # Newer kernels let an APU allocate from system RAM, and then offer that as its pool.
-    usable = max(gpus[0].pool_bytes or 0, gpus[0].vram_bytes or 0)
-    is_old = () < parse_version(case.machine.host.kernel) < (6, 10)
-    newer = ", or use Linux 6.10 or later" if is_old else ""
-    if 0 < usable < _SMALL_CARVE_OUT and "GGML_CUDA_ENABLE_UNIFIED_MEMORY" not in case.machine.env:
+    # Newer kernels let an integrated GPU use system RAM, and report that RAM as its memory pool.
+    usable_bytes = max(gpus[0].pool_bytes or 0, gpus[0].vram_bytes or 0)
+    kernel_is_old = () < parse_version(case.machine.host.kernel) < (6, 10)
+    kernel_advice = ", or use Linux 6.10 or later" if kernel_is_old else ""
+    if 0 < usable_bytes < _SMALL_CARVE_OUT and UNIFIED_MEMORY not in case.machine.env:
         yield Finding(
             "out-of-memory",
             "warning",
-            f"This APU's carve-out is only {size_text(usable)}, and ROCm can allocate no more.",
-            fix=steps(
-                f"Raise the UMA frame buffer size in the firmware{newer}. Or let llama.cpp use "
-                "system RAM:",
-                command("export GGML_CUDA_ENABLE_UNIFIED_MEMORY=1"),
+            f"Only {size_text(usable_bytes)} of RAM is reserved for the integrated GPU (the "
+            "carve-out). ROCm cannot allocate more memory than that.",
+            cure=Fix.of(
+                f"Increase the UMA frame buffer size in the BIOS settings{kernel_advice}. Or let "
+                "llama.cpp use system RAM:",
+                SetEnv(UNIFIED_MEMORY, "1"),
             ),
         )
 
@@ -103,64 +100,72 @@ def small_shm(case: Case) -> Iterator[Finding]:
     if not size or size >= _SMALL_SHM or not devices:
         return
     is_harmless = case.program and case.program.uses_ggml and sum(d.used for d in devices) == 1
-    fix = command("sudo mount -o remount,size=8G /dev/shm")
+    remount = Command("sudo mount -o remount,size=8G /dev/shm")
     yield Finding(
         "shm-small",
         "info" if is_harmless else "warning",
-        f"/dev/shm is only {size_text(size)}. PyTorch's workers and RCCL or NCCL need more; "
-        "llama.cpp on one GPU does not.",
-        fix=steps("In a container, start it with --shm-size 8g. Otherwise:", fix),
+        f"The shared memory in /dev/shm is only {size_text(size)}. PyTorch's worker processes, "
+        "RCCL and NCCL need more. This size is enough for llama.cpp on one GPU.",
+        cure=Fix.of(
+            "If this is a container, start the container with --shm-size 8g. Otherwise, run:",
+            remount,
+        ),
     )
 
 
 def not_checked(case: Case) -> Iterator[Finding]:
     machine, program = case.machine, case.program
     for reason in program.unread if program else ():
-        yield Finding("not-checked", "warning", f"{reason} So the outcome is unknown.")
+        message = f"{reason} Because of this, rocmdoctor cannot tell whether the program will work."
+        yield Finding("not-checked", "warning", message)
     for reading in machine.readings:
         is_about_amd = reading.source != "nvidia-smi" and machine.host.system == "linux"
         if (
             reading.problem
             and not reading.absent
             and is_about_amd
-            and (case.hardware("amd") or "no answer" in reading.problem)
+            and (case.has_hardware("amd") or "no answer" in reading.problem)
         ):
             yield Finding("not-checked", "info", f"{reading.source}: {reading.problem}")
     if any(gpu.target == UNKNOWN for gpu in machine.gpus_of("amd").values()):
         yield Finding(
-            "not-checked", "warning", "The kernel does not say which target an AMD GPU is."
+            "not-checked",
+            "warning",
+            "The kernel driver does not report the target (the gfx name) of one of the AMD GPUs.",
         )
     if (
         machine.gpus_of("amd")
-        and case.concerns("amd")
+        and case.concerns(HIP)
         and not case.named_program
         and not (program and program.rocblas)
     ):
         message = (
-            "No rocBLAS is installed, so no GPU code was checked. Name a program that brings "
-            "its own, or:"
+            "rocBLAS is not installed, so rocmdoctor did not check any GPU code. If your program "
+            "includes its own rocBLAS, run rocmdoctor check with the path of the program. "
+            "Otherwise, install rocBLAS."
         )
-        yield Finding("not-checked", "info", message, fix=install_hint(machine.host, "rocblas"))
+        yield Finding(
+            "not-checked", "info", message, cure=Fix.of(install_hint(machine.host, "rocblas"))
+        )
     if not program and any(gpu.target != UNKNOWN for gpu in machine.gpus_of("nvidia").values()):
-        message = "No CUDA code was checked. Name the program, library or package that holds it."
+        message = (
+            "rocmdoctor did not check any CUDA code. Run rocmdoctor check with the program, "
+            "library or Python package that contains the code."
+        )
         yield Finding("not-checked", "info", message)
     doubts = (*case.prediction.doubts, *(case.plan.prediction.doubts if case.plan else ()))
     if doubts:
-        yield Finding(
-            "not-checked",
-            "info",
-            f"This prediction is less sure: {'; '.join(dict.fromkeys(doubts))}.",
-        )
+        reasons = ", and because ".join(dict.fromkeys(doubts))
+        message = f"This prediction is less certain than usual, because {reasons}."
+        yield Finding("not-checked", "info", message)
 
 
-def guess(case: Case) -> Iterator[Finding]:
-    return guess_note(case.machine, case.program)
-
-
-def guess_note(machine: Machine, program: Program | None) -> Iterator[Finding]:
+def guessed_program(case: Case) -> Iterator[Finding]:
+    machine, program = case.machine, case.program
     if program and program.guessed_for and machine.gpus_of("amd"):
         message = (
-            f"What {file_name(program.guessed_for)} will load cannot be seen, so this is a guess "
-            "from the installed rocBLAS. --for PATH names the real program or package."
+            f"rocmdoctor cannot see which GPU code {file_name(program.guessed_for)} will load, so "
+            "this result is a guess based on the installed rocBLAS. Give the path of the real "
+            "program or Python package instead. With rocmdoctor run, add --for PATH to do that."
         )
         yield Finding("not-checked", "info", message)

@@ -1,1 +1,1 @@
-"""The command line: parse, call, render. Nothing else prints or exits."""
+"""The command line. This is the only part of rocmdoctor that prints or exits."""

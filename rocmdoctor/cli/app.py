@@ -13,17 +13,15 @@ import typer
 
 from rocmdoctor import __version__
 from rocmdoctor.cli import output
-from rocmdoctor.errors import DoctorError, InputError, from_os_error
-from rocmdoctor.finding import Finding, command
+from rocmdoctor.cli.help import COMMANDS, GroupedCommands, PlainArguments
+from rocmdoctor.facts.errors import DoctorError, InputError, from_os_error
+from rocmdoctor.facts.finding import Finding
+from rocmdoctor.facts.fix import Command
+from rocmdoctor.user_data import load_user_data
 
 if TYPE_CHECKING:
     from rocmdoctor.scrubbing.scrubber import Scrubber
 
-# Each is cli/NAME.py, with a function `command` and the examples in `EXAMPLES`.
-COMMANDS = (
-    *("check", "run", "env", "inspect", "explain", "snapshot"),
-    *("build", "builds", "package", "verify", "bench"),
-)
 _INTERRUPTED = 128 + signal.SIGINT
 _EXAMPLES = (
     "rocmdoctor check llama-server",
@@ -32,8 +30,8 @@ _EXAMPLES = (
 )
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
+def _show_version(is_requested: bool) -> None:
+    if is_requested:
         output.write(f"rocmdoctor {__version__}")
         raise typer.Exit
 
@@ -41,14 +39,13 @@ def _show_version(asked: bool) -> None:
 def _root(
     version: Annotated[
         bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+        typer.Option(
+            "--version", callback=_show_version, is_eager=True, help="Show the version and exit."
+        ),
     ] = False,
 ) -> None:
-    """Says whether llama.cpp will run on your GPU, why not, and fixes it."""
-    if folder := os.environ.get("ROCMDOCTOR_DATA"):
-        from rocmdoctor.data.user_files import check_user_files
-
-        check_user_files(folder)
+    """Check whether llama.cpp will run on your GPU, and fix it if it will not."""
+    load_user_data()
 
 
 def _epilog(examples: Sequence[str]) -> str:
@@ -57,6 +54,7 @@ def _epilog(examples: Sequence[str]) -> str:
 
 def build_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
     app = typer.Typer(
+        cls=GroupedCommands,
         no_args_is_help=True,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
@@ -68,6 +66,7 @@ def build_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
         settings = getattr(module, "CONTEXT", None)
         register = app.command(
             name,
+            cls=PlainArguments,
             short_help=module.command.__doc__,
             epilog=_epilog(module.EXAMPLES),
             context_settings=settings,
@@ -82,18 +81,21 @@ def _as_doctor_error(error: Exception, help_command: str) -> DoctorError:
     if isinstance(error, OSError):
         return from_os_error(error)
     if isinstance(error, typer.TyperException):
-        return InputError(error.format_message(), fix=command(help_command))
+        return InputError(
+            error.format_message().replace("Value error, ", ""), fix=Command(help_command)
+        )
     return DoctorError(
         f"rocmdoctor could not finish: {type(error).__name__}: {error}",
         id="not-checked",
-        fix="This is a bug. Report it with the output under ROCMDOCTOR_DEBUG=1.",
+        fix="Report this bug in rocmdoctor. Run the command again with ROCMDOCTOR_DEBUG=1, and add"
+        " the output to your report.",
     )
 
 
 def _scrubber_for_error(texts: Sequence[str]) -> "Scrubber":
     from rocmdoctor.scrubbing.scrubber import Scrubber
 
-    # A snapshot is usually named after its host.
+    # The file name of a snapshot is usually a host name, so it must be removed too.
     hosts = re.findall(r"(?i)(?<![\w.-])([\w.-]+)\.json", "\n".join(texts))
     return Scrubber.for_report(texts, os.environ, hosts)
 
@@ -103,7 +105,7 @@ def _scrubbed(finding: Finding) -> Finding:
 
 
 def _show_traceback(error: Exception) -> None:
-    """Users are asked to put it into a bug report, so it is scrubbed."""
+    """Removes secrets and names first, because users paste the traceback into bug reports."""
     import traceback
 
     lines = "".join(traceback.format_exception(error)).splitlines()
@@ -113,48 +115,52 @@ def _show_traceback(error: Exception) -> None:
 
 def _show_failure(finding: Finding, as_json: bool) -> None:
     if as_json:
-        with contextlib.suppress(OSError):  # Standard error may still work.
-            output.write_json({"findings": [finding]})
+        from rocmdoctor.cli.json_output.common import only_findings
+
+        with contextlib.suppress(OSError):  # If the write fails, stderr may still work.
+            output.write_json(only_findings([finding]))
             return
     output.show_findings([finding], stderr=True)
 
 
 def invoke(arguments: Sequence[str]) -> int:
     """Run one command line and return its exit status."""
-    # Loading only the command that was asked for keeps start-up short.
-    asked = [name for name in COMMANDS if name in arguments[:1]]
-    own_arguments = arguments[: arguments.index("--")] if "--" in arguments else arguments
-    as_json = "--json" in own_arguments and asked != ["run"]
+    # Start-up is faster if only the requested command is imported.
+    requested = [name for name in COMMANDS if name in arguments[:1]]
+    rocmdoctor_arguments = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    as_json = "--json" in rocmdoctor_arguments and requested != ["run"]
     try:
-        app = typer.main.get_command(build_app(asked or COMMANDS))
-        # It would edit a shell profile; --show-completion prints the same script.
+        app = typer.main.get_command(build_app(requested or COMMANDS))
+        # --install-completion would edit the user's shell profile. --show-completion prints the
+        # same script and changes nothing.
         app.params = [param for param in app.params if param.name != "install_completion"]
         status = app.main(list(arguments) or ["--help"], "rocmdoctor", standalone_mode=False)
     except (KeyboardInterrupt, typer.Abort):
         status = _INTERRUPTED
-    except SystemExit as ending:
-        status = ending.code
+    except SystemExit as system_exit:
+        status = system_exit.code
     except Exception as error:
-        failure = _as_doctor_error(error, " ".join(["rocmdoctor", *asked, "--help"]))
+        failure = _as_doctor_error(error, " ".join(["rocmdoctor", *requested, "--help"]))
         is_debugging = bool(os.environ.get("ROCMDOCTOR_DEBUG"))
         if is_debugging:
             _show_traceback(error)
-        is_for_a_report = is_debugging or "--markdown" in own_arguments
+        is_for_a_report = is_debugging or "--markdown" in rocmdoctor_arguments
         finding = _scrubbed(failure.finding) if is_for_a_report else failure.finding
-        has_output = getattr(error, "filename", None) != output.STANDARD_OUTPUT
-        _show_failure(finding, as_json and has_output)
+        stdout_works = getattr(error, "filename", None) != output.STANDARD_OUTPUT
+        _show_failure(finding, as_json and stdout_works)
         return failure.status
     if as_json and status in (_INTERRUPTED, 128 + signal.SIGTERM):
-        _show_failure(DoctorError("It was interrupted.").finding, as_json)
+        _show_failure(DoctorError("The command was interrupted.").finding, as_json)
     return status if isinstance(status, int) else 0
 
 
 def _terminate(number: int, _frame: object) -> NoReturn:
-    sys.exit(128 + number)  # Unwinds, so that half-made files are removed.
+    # SystemExit lets the cleanup code run, which removes unfinished files.
+    sys.exit(128 + number)
 
 
 def main() -> NoReturn:
     signal.signal(signal.SIGTERM, _terminate)
     status = invoke(sys.argv[1:])
-    output.drop_unwritten()
+    output.discard_unwritten_output()
     sys.exit(status)

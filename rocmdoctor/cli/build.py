@@ -20,50 +20,88 @@ EXAMPLES = (
 def command(
     target: Annotated[
         str,
-        typer.Option(metavar="TARGETS", help="auto, cpu, or a list: gfx1030,gfx1100 or sm_86."),
+        typer.Option(
+            metavar="TARGETS",
+            help="Build for these GPU targets, such as gfx1030,gfx1100 or sm_86. Use 'auto' to"
+            " detect the targets, or 'cpu' to build for the CPU.",
+        ),
     ] = "auto",
     source: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Build this llama.cpp checkout.")
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="Build llama.cpp from the source code in this folder. Without --source or --pip,"
+            " rocmdoctor builds only a few small kernels that test the compiler and the GPU.",
+        ),
     ] = None,
     pip: Annotated[
-        str | None, typer.Option(metavar="SPEC", help="Build a wheel of this llama-cpp-python.")
+        str | None,
+        typer.Option(
+            metavar="SPEC",
+            help="Build a wheel of llama-cpp-python. SPEC is a pip requirement, a git URL, a"
+            " source archive or a folder.",
+        ),
     ] = None,
     backend: Annotated[
         Literal["hip", "cuda", "vulkan", "cpu"] | None,
-        typer.Option(case_sensitive=False, help="By default, that of the targets."),
+        typer.Option(
+            case_sensitive=False,
+            help="Build for this backend. By default, the targets decide which backend is used.",
+        ),
     ] = None,
     snapshots: Snapshots = None,
     defines: Annotated[
         list[str] | None,
-        typer.Option("-D", metavar="NAME=VALUE", help="Passed to CMake. May be repeated."),
+        typer.Option(
+            "-D",
+            metavar="NAME=VALUE",
+            help="Pass this definition to CMake. You can repeat this option.",
+        ),
     ] = None,
     jobs: Annotated[
         int | None,
-        typer.Option("--jobs", "-j", min=1, metavar="N", help="By default, what fits in memory."),
+        typer.Option(
+            "--jobs",
+            "-j",
+            min=1,
+            metavar="N",
+            help="Run N compiler jobs at the same time. By default, rocmdoctor runs as many jobs as"
+            " fit in memory.",
+        ),
     ] = None,
-    no_smoke: Annotated[bool, typer.Option("--no-smoke", help="Skip the smoke test.")] = False,
+    no_smoke: Annotated[
+        bool,
+        typer.Option(
+            "--no-smoke",
+            help="Skip the smoke test, which runs a few small kernels and checks their results.",
+        ),
+    ] = False,
     configure_only: Annotated[
-        bool, typer.Option("--configure-only", help="Stop once CMake has configured the tree.")
+        bool,
+        typer.Option(
+            "--configure-only",
+            help="Stop after CMake has configured the build, and do not compile llama.cpp.",
+        ),
     ] = False,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print the commands and build nothing.")
+        bool, typer.Option("--dry-run", help="Print the build commands, but do not run them.")
     ] = False,
     allow_risky: AllowRisky = False,
     as_json: Json = False,
 ) -> None:
-    """Build for your GPU: llama.cpp, or small kernels that test the toolchain."""
-    require_linux("build")
+    """Build llama.cpp for your GPU, or test the compiler and the GPU."""
+    require_linux("'rocmdoctor build'")
     from rocmdoctor.builders.llama.options import parse_defines
-    from rocmdoctor.builders.llama.wheel import pip_origin
+    from rocmdoctor.builders.llama.wheel import requirement_or_path
     from rocmdoctor.builders.pipeline import Request, build
     from rocmdoctor.cli import build_view
-    from rocmdoctor.cli.build_progress import ShownProgress
+    from rocmdoctor.cli.build_progress import ProgressDisplay
 
     request = Request(
         target=target,
         backend=backend,
         source=source,
-        pip=None if pip is None else pip_origin(pip),
+        pip=None if pip is None else requirement_or_path(pip),
         snapshots=snapshots or (),
         defines=parse_defines(defines or ()),
         jobs=jobs,
@@ -72,10 +110,12 @@ def command(
         configure_only=configure_only,
         allow_risky=allow_risky,
     )
-    with ShownProgress(warn_early=request.is_llama) as progress:
+    with ProgressDisplay(warn_early=request.is_llama) as progress:
         report = build(request, os.environ, progress)
     if as_json:
-        output.write_json(build_view.json_fields(request, report))
+        from rocmdoctor.cli.json_output.build import build_json
+
+        output.write_json(build_json(report, build_view.next_commands(request, report)))
     else:
         build_view.show(request, report)
     output.finish(report.findings)

@@ -1,4 +1,4 @@
-"""Shows a build's progress on stderr: a bar on a terminal, a line every tenth elsewhere."""
+"""Shows a build's progress on stderr, as a bar on a terminal and otherwise as a line every 10%."""
 
 import sys
 import time
@@ -20,15 +20,15 @@ def time_left(done: int, total: int, seconds: float) -> str:
     return f"about {left / 60:.0f} min left" if left >= 90 else f"about {left:.0f} s left"
 
 
-class ShownProgress(Progress):
-    """With `warn_early`, warnings are also shown before the next step, which may be long."""
+class ProgressDisplay(Progress):
+    """With `warn_early`, a warning is also shown before the next step, as that step may be long."""
 
     def __init__(self, *, warn_early: bool) -> None:
         super().__init__()
         self._warn_early = warn_early
-        self._warned = 0
+        self._shown_count = 0
         self._started = time.monotonic()
-        self._tenth = -1
+        self._last_tenth = -1
         self._bar: rich.progress.Progress | None = None
 
     def __enter__(self) -> Self:
@@ -39,19 +39,19 @@ class ShownProgress(Progress):
 
     def step(self, text: str) -> None:
         self._remove_bar()
-        if self._warn_early and (unseen := self.findings[self._warned :]):
-            output.show_findings(unseen, stderr=True)
-            self._warned = len(self.findings)
+        if self._warn_early and (new_findings := self.findings[self._shown_count :]):
+            output.show_findings(new_findings, stderr=True)
+            self._shown_count = len(self.findings)
         output.paragraph(f"{text}...", stderr=True)
-        self._started, self._tenth = time.monotonic(), -1
+        self._started, self._last_tenth = time.monotonic(), -1
 
     def advance(self, done: int, total: int) -> None:
         left = time_left(done, total, time.monotonic() - self._started)
         if sys.stderr.isatty():
             bar = self._bar or self._add_bar()
             bar.update(bar.task_ids[0], completed=done, total=total, description=left)
-        elif (tenth := 10 * done // total) != self._tenth:
-            self._tenth = tenth
+        elif (tenth := 10 * done // total) != self._last_tenth:
+            self._last_tenth = tenth
             output.line(f"  {done / total:4.0%}  {done}/{total}  {left}", stderr=True)
 
     def _add_bar(self) -> "rich.progress.Progress":

@@ -1,44 +1,22 @@
-"""Shows what a build made, what that proved, and what to do next."""
+"""Shows what was built, what the smoke test proved, and what to do next."""
 
 import os
 from pathlib import Path
-from typing import Any
 
 from rocmdoctor.builders.pipeline import Report, Request
 from rocmdoctor.builders.smoke.child import STAGE_NAMES
 from rocmdoctor.builders.smoke.runner import Smoke
 from rocmdoctor.cli import output
-from rocmdoctor.finding import has_error
+from rocmdoctor.facts.changes import describe_changes
+from rocmdoctor.facts.finding import has_error
+from rocmdoctor.facts.launch import Launch
+from rocmdoctor.launch.reader import Reader
 from rocmdoctor.launch.resolve import find_program
-from rocmdoctor.text import shell_line
+from rocmdoctor.text.shells import shell_line
 
 _STYLES = {"passed": "green", "failed": "bold red", "not-run": "dim"}
 _LABEL_WIDTH = 8
 _CLONE = "git clone https://github.com/ggml-org/llama.cpp"
-
-
-def json_fields(request: Request, report: Report) -> dict[str, Any]:
-    smoke = report.smoke
-    return {
-        "backend": report.selection.backend,
-        "targets": report.selection.targets,
-        "artifact": report.artifact,
-        "cached": report.cached,
-        "compiler": report.toolchain.compiler if report.toolchain else None,
-        "smoke": {
-            "status": smoke.status,
-            "reason": smoke.reason,
-            "set": smoke.set,
-            "unset": smoke.unset,
-            "devices": [
-                {"gpu": each.gpu, "name": each.name, "target": each.target, "stages": each.stages}
-                for each in smoke.devices
-            ],
-        },
-        "commands": report.commands,
-        "next": _next_commands(request, report),
-        "findings": report.findings,
-    }
 
 
 def show(request: Request, report: Report) -> None:
@@ -46,10 +24,9 @@ def show(request: Request, report: Report) -> None:
         _show_dry_run(request, report)
         return
     if report.artifact:
-        what = "llama.cpp" if request.source else "a wheel" if request.pip else "the kernel library"
         cached = " (from the cache)" if report.cached else ""
         verb = "Set up" if request.configure_only else "Built"
-        output.paragraph(f"{what} for {report.selection}{cached}", _label(verb))
+        output.paragraph(f"{_product_name(request)} for {report.selection}{cached}", _label(verb))
         output.line(_label(""), str(report.artifact))
     if report.artifact or report.smoke.devices:
         _show_smoke(report.smoke)
@@ -59,16 +36,24 @@ def show(request: Request, report: Report) -> None:
     if report.artifact:
         if report.findings:
             output.line()
-        output.paragraph(_proved(report), _label("Proved"))
-        commands = _next_commands(request, report)
+        output.paragraph(_describe_result(report), _label("Result"))
+        commands = next_commands(request, report)
         for position, command in enumerate(commands):
             output.line(_label("" if position else "Next"), (command, "bold"))
         if not commands:
-            is_stored = request.is_llama and not request.configure_only
-            marked = (
-                "The build is stored, but run and package will refuse it. " if is_stored else ""
-            )
-            output.paragraph(f"{marked}Apply the fix above, then build again.", _label("Next"))
+            advice = "Apply the fix above, then build again."
+            if request.is_llama and not request.configure_only:
+                advice = (
+                    "The build is stored, but 'rocmdoctor run' and 'rocmdoctor package' will"
+                    f" refuse to use it. {advice}"
+                )
+            output.paragraph(advice, _label("Next"))
+
+
+def _product_name(request: Request) -> str:
+    if request.source:
+        return "llama.cpp"
+    return "a wheel" if request.pip else "the kernel library"
 
 
 def _label(text: str) -> output.Span:
@@ -76,23 +61,23 @@ def _label(text: str) -> output.Span:
 
 
 def _show_dry_run(request: Request, report: Report) -> None:
-    output.paragraph(f"A build for {report.selection} would run:", stderr=True)
+    output.paragraph(f"A build for {report.selection} would run these commands:", stderr=True)
     for line in report.commands:
         output.write(line)
     if request.is_llama:
-        note = "The real build works on a copy of the sources, in rocmdoctor's cache folder."
+        note = "A real build uses a copy of the source code in rocmdoctor's cache folder."
         output.paragraph(note, stderr=True)
     output.show_findings(report.findings, stderr=True)
 
 
 def _show_smoke(smoke: Smoke) -> None:
     if smoke.status == "not-run":
-        output.paragraph(f"The smoke test was not run: {smoke.reason}.", _label("Smoke"))
+        output.paragraph(f"The smoke test was not run: {smoke.reason}.", _label("Test"))
         return
-    changes = [shell_line([], smoke.set)] * bool(smoke.set)
-    changes += [f"{name} unset" for name in smoke.unset]
-    under = f", with {' and '.join(changes)}" if changes else ""
-    output.paragraph(f"{smoke.status}{under}", _label("Smoke"))
+    summary = f"The smoke test {smoke.status}."
+    if smoke.changes:
+        summary += f" For this test, rocmdoctor {describe_changes(smoke.changes)}."
+    output.paragraph(summary, _label("Test"))
     for device in smoke.devices:
         output.line(_label(""), device.name)
         for stage in device.stages:
@@ -100,8 +85,8 @@ def _show_smoke(smoke: Smoke) -> None:
             output.line(_label(""), f"  {STAGE_NAMES[stage.name]:<18}", status)
 
 
-def _proved(report: Report) -> str:
-    """Only what every device showed."""
+def _describe_result(report: Report) -> str:
+    """Says what the smoke test proved. A stage counts only if it passed on every device."""
     devices = report.smoke.devices
 
     def passed(name: str) -> bool:
@@ -110,29 +95,36 @@ def _proved(report: Report) -> str:
 
     if report.selection.backend == "vulkan":
         return "The compiler works. Nothing was run on a GPU."
-    builds = f"{report.toolchain} builds for {report.selection}"
+    can_build = f"{report.toolchain} can build for {report.selection}."
     if passed("results"):
-        blas = " So does rocBLAS." if passed("rocblas") else ""
-        return f"{builds}, and its code runs here and gives right results.{blas}"
+        blas = " rocBLAS also gives correct results." if passed("rocblas") else ""
+        return f"{can_build} The test code runs on this machine and gives correct results.{blas}"
+    if any(device.computes_wrongly for device in devices):
+        return f"{can_build} The test code runs on this machine, but its results are wrong."
     if passed("launch"):
-        return f"{builds}, and its code launches here. Right results were not shown."
-    return f"{builds}. Its code was not seen to run."
+        return (
+            f"{can_build} The test code starts on this machine, but the test did not confirm that"
+            " the results are correct."
+        )
+    return f"{can_build} No test has confirmed that the compiled code runs."
 
 
-def _next_commands(request: Request, report: Report) -> list[str]:
+def next_commands(request: Request, report: Report) -> list[str]:
     if not report.artifact or has_error(report.findings):
         return []
     if request.pip:
-        # Without the flag, pip keeps an installed build of the same version.
+        # Without --force-reinstall, pip keeps an installed build that has the same version.
         return [shell_line(["pip", "install", "--force-reinstall", report.artifact])]
     if request.source and not request.configure_only:
-        return [_use_programs(report.artifact, report.selection.for_others)]
+        return [_command_to_try_build(report.artifact, report.selection.for_other_machines)]
     source = request.source or Path("llama.cpp")
-    build = ["rocmdoctor", "build", "--source", str(source), *_same_choice(request, report)]
-    return [_CLONE] * (not source.exists()) + [shell_line(build)]
+    options = _options_to_repeat(request, report)
+    build = shell_line(["rocmdoctor", "build", "--source", str(source), *options])
+    return [build] if source.exists() else [_CLONE, build]
 
 
-def _same_choice(request: Request, report: Report) -> list[str]:
+def _options_to_repeat(request: Request, report: Report) -> list[str]:
+    """The options that give the next build the same targets and settings as this build."""
     selection = report.selection
     words = [word for path in request.snapshots for word in ("--from", str(path))]
     if selection.targets and not words and request.target != "auto":
@@ -140,14 +132,17 @@ def _same_choice(request: Request, report: Report) -> list[str]:
     elif request.backend or not selection.targets or selection.notes:
         words += ["--backend", selection.backend]
     words += [f"-D{name}={value}" for name, value in request.defines.items()]
-    return words + ["--allow-risky"] * request.allow_risky
+    if request.allow_risky:
+        words.append("--allow-risky")
+    return words
 
 
-def _use_programs(folder: Path, for_others: bool) -> str:
+def _command_to_try_build(folder: Path, for_other_machines: bool) -> str:
     names = ("llama-completion", "llama-cli", "main", "llama-server", "server")
     program = next((folder / name for name in names if (folder / name).exists()), None)
-    if not program or for_others:
+    if not program or for_other_machines:
         return shell_line(["rocmdoctor", "inspect", folder])
-    # The bare name will do unless another program of that name comes first.
-    name = program.name if find_program(program.name, os.environ).samefile(program) else program
+    # The name alone is enough, unless rocmdoctor would first find another program of that name.
+    found = find_program(program.name, Launch(os.environ), Reader())
+    name = program.name if found.samefile(program) else program
     return shell_line(["rocmdoctor", "run", "--", name, "-m", "MODEL.gguf"])

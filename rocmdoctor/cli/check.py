@@ -1,23 +1,29 @@
-"""rocmdoctor check: what will happen, why, and the fix."""
+"""rocmdoctor check: predicts what a program will do, and shows each problem with its fix."""
 
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
 from rocmdoctor.cli import output
-from rocmdoctor.cli.options import AllowRisky, Json, Markdown, ProgramName, Snapshots, require_linux
-from rocmdoctor.errors import InputError
-from rocmdoctor.finding import has_error
+from rocmdoctor.cli.options import (
+    AllowRisky,
+    Json,
+    Markdown,
+    ProgramName,
+    Root,
+    Snapshots,
+    require_linux,
+    require_one_format,
+)
+from rocmdoctor.facts.errors import InputError
+from rocmdoctor.facts.finding import has_error
 
 if TYPE_CHECKING:
     from rocmdoctor.checks.verdict import Verdict
-    from rocmdoctor.facts.machine import Machine
-    from rocmdoctor.facts.program import Program
-    from rocmdoctor.model_review import ModelReview
+    from rocmdoctor.facts.launch import Launch
 
 EXAMPLES = (
     "rocmdoctor check",
@@ -26,12 +32,10 @@ EXAMPLES = (
     "rocmdoctor check --from snapshots/",
 )
 
-Review = Callable[["Verdict"], "ModelReview | None"]
 
-
-def _model_option(*names: str, what: str) -> "typer.models.OptionInfo":
+def _model_option(*names: str, purpose: str) -> "typer.models.OptionInfo":
     option: typer.models.OptionInfo = typer.Option(
-        *names, metavar="VALUE", help=f"With --model: {what}."
+        *names, metavar="VALUE", help=f"{purpose} Use this with --model."
     )
     return option
 
@@ -41,162 +45,146 @@ def command(
     model: Annotated[
         Path | None,
         typer.Option(
-            "--model", "-m", metavar="FILE", help="Check a GGUF file, and whether it fits."
+            "--model",
+            "-m",
+            metavar="FILE",
+            help="Also check this GGUF model, and whether it fits in memory.",
         ),
     ] = None,
     context: Annotated[
-        str | None, _model_option("--ctx-size", "-c", what="the context size")
+        str | None, _model_option("--ctx-size", "-c", purpose="Set the context size.")
     ] = None,
     layers: Annotated[
-        str | None, _model_option("--n-gpu-layers", "-ngl", what="the layers to offload")
+        str | None,
+        _model_option("--n-gpu-layers", "-ngl", purpose="Set the number of layers on the GPU."),
     ] = None,
-    keys: Annotated[
-        str | None, _model_option("--cache-type-k", "-ctk", what="the key cache's type")
+    key_type: Annotated[
+        str | None,
+        _model_option(
+            "--cache-type-k", "-ctk", purpose="Set the type of the keys in the KV cache."
+        ),
     ] = None,
-    values: Annotated[
-        str | None, _model_option("--cache-type-v", "-ctv", what="the value cache's type")
+    value_type: Annotated[
+        str | None,
+        _model_option(
+            "--cache-type-v", "-ctv", purpose="Set the type of the values in the KV cache."
+        ),
     ] = None,
-    root: Annotated[
-        Path | None,
-        typer.Option("--root", metavar="DIR", help="Read sys/, dev/ and proc/ under DIR."),
-    ] = None,
+    root: Root = None,
     snapshots: Snapshots = None,
     allow_risky: AllowRisky = False,
     why: Annotated[
-        bool, typer.Option("--why", help="Explain each option that was turned down.")
+        bool,
+        typer.Option(
+            "--why",
+            help="Show the other settings that rocmdoctor considered, and why it rejected them.",
+        ),
     ] = False,
     verbose: Annotated[
         bool,
-        typer.Option("--verbose", "-v", help="As --why, and ask every source and compare them."),
+        typer.Option(
+            "--verbose",
+            "-v",
+            help="Do the same as --why. Also query every source of information about the GPUs, and"
+            " compare the answers.",
+        ),
     ] = False,
     as_json: Json = False,
     markdown: Markdown = False,
 ) -> None:
-    """Say whether a program will run on the GPU, why not, and what fixes it."""
-    from rocmdoctor.checks.launching import through_launcher
-    from rocmdoctor.checks.verdict import assess
+    """Check whether a program will run on the GPU, and how to fix it."""
+    from rocmdoctor.checks.assess import assess
+    from rocmdoctor.facts.launch import Launch
+    from rocmdoctor.launch.gather import gather, gather_from_snapshots
+    from rocmdoctor.launch.reader import Reader
 
-    if as_json and markdown:
-        raise InputError("--json and --markdown cannot be used together.")
+    require_one_format(as_json, markdown)
     if root and snapshots:
         raise InputError("--root and --from cannot be used together.")
-
-    def review(verdict: "Verdict") -> "ModelReview | None":
-        if model is None:
-            return None
-        from rocmdoctor.facts.llama_args import LlamaArgs
-        from rocmdoctor.model_review import review_model
-
-        given = {"-c": context, "-ngl": layers, "-ctk": keys, "-ctv": values}
-        words = (word for name, value in given.items() if value for word in (name, value))
-        args, is_here = LlamaArgs(tuple(words)), bool(program or not snapshots)
-        return review_model(model, args, verdict, launching=False, program_is_here=is_here)
+    if program or not snapshots:
+        require_linux(
+            "Checking a program's files" if snapshots else "Without --from, 'rocmdoctor check'"
+        )
+    settings = {"-c": context, "-ngl": layers, "-ctk": key_type, "-ctv": value_type}
+    options = tuple(word for name, value in settings.items() if value for word in (name, value))
+    launch = Launch(os.environ, program=program)
+    if model:
+        launch = launch._replace(model=str(model), model_options=options)
 
     if snapshots and (len(snapshots) > 1 or snapshots[0].is_dir()):
-        _check_fleet(snapshots, program, allow_risky, review, as_json, markdown)
+        _check_fleet(snapshots, launch, allow_risky, as_json, markdown)
     if snapshots:
-        from rocmdoctor.snapshot import read_snapshot
+        from rocmdoctor.snapshots.files import read_snapshot
 
-        stored = read_snapshot(snapshots[0])
-        machine = stored.machine
-        subject = _local(program, machine) if program else stored.program or stored.installed
+        (facts,) = gather_from_snapshots([read_snapshot(snapshots[0])], launch)
     else:
-        from rocmdoctor.probes.machine import probe
-
-        require_linux("check without --from")
-        machine = probe(root, thorough=verbose)
-        subject = _local(program, machine)
-    verdict = through_launcher(assess(machine, subject, allow_risky=allow_risky))
-    reviewed = review(verdict)
-    verdict = _with_model(verdict, reviewed)
+        facts = gather(launch, Reader(root=root, thorough=verbose))
+    verdict = assess(facts, allow_risky=allow_risky)
     if markdown:
-        _show_markdown(verdict)
+        from rocmdoctor.cli.markdown import write_report
+        from rocmdoctor.cli.verdict_view import verdict_blocks
+
+        write_report(verdict_blocks(verdict))
     else:
-        _show(verdict, reviewed, allow_risky, why or verbose, verbose, as_json)
+        _show(verdict, launch, why or verbose, verbose, as_json)
     output.finish(verdict.findings)
 
 
-def _local(name: str | None, machine: "Machine") -> "Program | None":
-    from rocmdoctor.launch.subject import named_subject
-
-    require_linux("Checking a program's files")
-    return named_subject(name, machine, os.environ)
-
-
-def _with_model(verdict: "Verdict", review: "ModelReview | None") -> "Verdict":
-    return replace(verdict, findings=review.joined_to(verdict.findings)) if review else verdict
-
-
-def _show_markdown(verdict: "Verdict") -> None:
-    from rocmdoctor.cli.markdown import write_report
-    from rocmdoctor.cli.verdict_view import verdict_blocks
-
-    write_report(verdict_blocks(verdict))
-
-
-def _show(
-    verdict: "Verdict",
-    review: "ModelReview | None",
-    allow_risky: bool,
-    why: bool,
-    verbose: bool,
-    as_json: bool,
-) -> None:
+def _show(verdict: "Verdict", launch: "Launch", why: bool, verbose: bool, as_json: bool) -> None:
     from rocmdoctor.runtime.planner import rejected_options
 
-    rejected = (
-        rejected_options(verdict.machine, verdict.program, allow_risky=allow_risky) if why else []
-    )
+    rejected = None
+    if why:
+        rejected = rejected_options(
+            verdict.machine, verdict.program, allow_risky=verdict.allow_risky
+        )
     if as_json:
-        from rocmdoctor.cli.verdict_json import verdict_json
+        from rocmdoctor.cli.json_output.check import check_json
 
-        fields = verdict_json(verdict)
-        fields |= {"model": review.summary} if review else {}
-        fields |= {"rejected": rejected} if why else {}
-        output.write_json(fields | ({"sources": verdict.machine.readings} if verbose else {}))
+        has_model = launch.model is not None
+        output.write_json(check_json(verdict, rejected, has_model=has_model, with_sources=verbose))
         return
     from rocmdoctor.cli import verdict_view
 
     verdict_view.show_machine(verdict)
-    verdict_view.show_details(verdict, rejected, with_sources=verbose)
-    if review and review.fit:
+    verdict_view.show_details(verdict, rejected or (), with_sources=verbose)
+    if verdict.model:
         from rocmdoctor.cli.fit_view import show_fit
 
-        show_fit(review)
+        show_fit(verdict.model.model, verdict.model.fit)
         output.line()
     output.show_findings(verdict.findings)
-    if conclusion := verdict_view.conclusion(verdict, verdict.findings):
+    if conclusion := verdict_view.conclusion(verdict):
         if verdict.findings:
             output.line()
         output.paragraph(conclusion, ("ok     ", "bold green"))
 
 
 def _check_fleet(
-    paths: Sequence[Path],
-    name: str | None,
-    allow_risky: bool,
-    review: Review,
-    as_json: bool,
-    markdown: bool,
+    paths: Sequence[Path], launch: "Launch", allow_risky: bool, as_json: bool, markdown: bool
 ) -> NoReturn:
+    from rocmdoctor.backends.table import vendors_backends
     from rocmdoctor.checks.fleet import Assessor
     from rocmdoctor.cli.fleet_view import report_fleet
+    from rocmdoctor.facts.targets import target_order
+    from rocmdoctor.launch.gather import gather_from_snapshots
     from rocmdoctor.runtime.build_targets import targets_to_build
-    from rocmdoctor.snapshot_folders import read_usable_snapshots
-    from rocmdoctor.targets import target_order
+    from rocmdoctor.snapshots.folders import read_usable_snapshots
 
-    snapshots, unread = read_usable_snapshots(paths)
-    local = _local(name, snapshots[0].machine) if name else None
+    snapshots, unread_files = read_usable_snapshots(paths)
     assessor, verdicts, targets = Assessor(allow_risky), {}, set[str]()
-    for stored in snapshots:
-        verdict = assessor.assess(stored.machine, local or stored.program or stored.installed)
-        verdicts[stored.label] = _with_model(verdict, review(verdict))
-        for vendor in {gpu.vendor for gpu in stored.machine.gpus}:
+    for stored, facts in zip(snapshots, gather_from_snapshots(snapshots, launch), strict=True):
+        verdicts[stored.label] = assessor.assess(facts)
+        for backend in vendors_backends(stored.machine):
             blas = stored.installed or stored.program
-            targets.update(targets_to_build(stored.machine, blas, vendor, allow_risky=allow_risky))
+            targets.update(targets_to_build(stored.machine, blas, backend, allow_risky=allow_risky))
     findings = report_fleet(
-        verdicts, sorted(targets, key=target_order), unread, as_json=as_json, markdown=markdown
+        verdicts,
+        sorted(targets, key=target_order),
+        unread_files,
+        as_json=as_json,
+        markdown=markdown,
     )
-    if has_error(unread.values()):
+    if has_error(unread_files.values()):
         raise typer.Exit(InputError.status)
     output.finish(findings)

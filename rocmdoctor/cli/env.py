@@ -1,4 +1,4 @@
-"""rocmdoctor env: the plan, for whatever starts the program."""
+"""rocmdoctor env: prints the plan for a shell, a container or a service."""
 
 import os
 from typing import Annotated, Literal
@@ -7,7 +7,7 @@ import typer
 
 from rocmdoctor.cli import output
 from rocmdoctor.cli.options import AllowRisky, ProgramName, require_linux
-from rocmdoctor.finding import has_error
+from rocmdoctor.facts.finding import as_warning, has_error
 
 EXAMPLES = (
     'eval "$(rocmdoctor env llama-server)"',
@@ -19,32 +19,30 @@ EXAMPLES = (
 
 def command(
     program: ProgramName = None,
-    language: Annotated[
+    output_format: Annotated[
         Literal["sh", "fish", "docker", "compose", "systemd"],
-        typer.Option("--format", help="What to write it for."),
+        typer.Option("--format", help="Print the settings in this format."),
     ] = "sh",
     allow_risky: AllowRisky = False,
 ) -> None:
-    """Print the plan for a shell, a container or a service."""
-    require_linux("env")
-    from rocmdoctor.checks.launching import left_by
-    from rocmdoctor.checks.verdict import assess
-    from rocmdoctor.cli.env_formats import FORMATS
-    from rocmdoctor.launch.subject import named_subject
-    from rocmdoctor.probes.machine import probe
-    from rocmdoctor.runtime.outcomes import Plan
+    """Print the GPU settings for a shell, a container or a service."""
+    require_linux("'rocmdoctor env'")
+    from rocmdoctor.checks.assess import assess
+    from rocmdoctor.facts.launch import Launch
+    from rocmdoctor.fixes.env_formats import FORMATS
+    from rocmdoctor.launch.gather import gather
 
-    machine = probe()
-    verdict = assess(machine, named_subject(program, machine, os.environ), allow_risky=allow_risky)
-    if verdict.plan:
-        output.show_findings(left_by(verdict.plan, verdict), stderr=True)
-    else:
-        output.show_findings(verdict.findings, stderr=True)
-        if has_error(verdict.findings):
-            output.finish(verdict.findings)
-    # With no code to judge, as on a host whose containers bring ROCm, the devices still go in.
-    plan = verdict.plan or Plan("unknown", prediction=verdict.prediction)
-    if text := "\n".join(FORMATS[language](machine, plan)):
+    facts = gather(Launch(os.environ, program=program))
+    verdict = assess(facts, allow_risky=allow_risky)
+    findings = verdict.findings
+    if verdict.plan:  # The plan is printed even if `run` would refuse to start the program.
+        findings = [as_warning(finding) for finding in verdict.decision.findings]
+    output.show_findings(findings, stderr=True)
+    if has_error(findings):
+        output.finish(findings)
+    # A container needs the device files even if there is no plan. For example, the host may have
+    # no ROCm because the container has its own.
+    if text := "\n".join(FORMATS[output_format](facts.machine, verdict.decision.plan)):
         output.write(text)
     elif verdict.plan:
-        output.line("Nothing needs to change.", stderr=True)
+        output.line("No environment variable needs to change.", stderr=True)

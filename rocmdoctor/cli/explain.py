@@ -1,4 +1,4 @@
-"""rocmdoctor explain: the causes that a log shows, or what a finding's id means."""
+"""rocmdoctor explain: finds the cause of an error in a log, or explains a finding id."""
 
 import os
 import sys
@@ -8,9 +8,10 @@ from typing import Annotated
 import typer
 
 from rocmdoctor.cli import output
-from rocmdoctor.cli.options import AllowRisky, Json, Markdown
-from rocmdoctor.errors import InputError
-from rocmdoctor.finding import Finding
+from rocmdoctor.cli.options import AllowRisky, Json, Markdown, require_one_format
+from rocmdoctor.facts.errors import InputError
+from rocmdoctor.facts.finding import Finding
+from rocmdoctor.facts.fix import Fix
 
 EXAMPLES = (
     "rocmdoctor explain server.log",
@@ -27,7 +28,8 @@ def command(
         str,
         typer.Argument(
             metavar="LOG | - | ID",
-            help="A file, - for standard input (the default), or a finding's id.",
+            help="Give the path of a log file, or - to read standard input (the default). You can"
+            " also give the id of a finding to see what it means.",
             show_default=False,
         ),
     ] = "-",
@@ -35,53 +37,60 @@ def command(
     markdown: Markdown = False,
     encoding: Annotated[
         str | None,
-        typer.Option("--encoding", metavar="NAME", help="The log's encoding, if not UTF-8."),
+        typer.Option(
+            "--encoding", metavar="NAME", help="Read the log in this encoding instead of UTF-8."
+        ),
     ] = None,
     allow_risky: AllowRisky = False,
 ) -> None:
-    """Find the cause of a failure in a log."""
-    from rocmdoctor.checks.logs.diagnose import diagnose
+    """Find the cause of an error in a log."""
+    from rocmdoctor.logs.diagnose import diagnose
     from rocmdoctor.probes.log_file import STDIN, read_log
 
-    if as_json and markdown:
-        raise InputError("--json and --markdown cannot be used together.")
-    ends: list[str] = []
+    require_one_format(as_json, markdown)
+    log_ends: list[str] = []
     if log != STDIN and not os.path.lexists(log):
-        findings = [_entry(log)]
+        findings = [_explain_id(log)]
     else:
         if log == STDIN and sys.stdin and sys.stdin.isatty():
-            end = "Ctrl-Z and Enter" if os.name == "nt" else "Ctrl-D"
-            output.line(f"Paste the log, then press {end}.", stderr=True)
-        findings = diagnose(_keeping_ends(read_log(log, encoding), ends), allow_risky=allow_risky)
+            keys = "Ctrl-Z and Enter" if os.name == "nt" else "Ctrl-D"
+            output.line(f"Paste the log, then press {keys}.", stderr=True)
+        findings = diagnose(
+            _save_start_and_end(read_log(log, encoding), log_ends), allow_risky=allow_risky
+        )
     if as_json:
-        output.write_json({"findings": findings})
+        from rocmdoctor.cli.json_output.common import only_findings
+
+        output.write_json(only_findings(findings))
     elif markdown:
         from rocmdoctor.cli.markdown import finding_blocks, write_report
 
-        write_report(finding_blocks(findings), log=ends)
+        write_report(finding_blocks(findings), log=log_ends)
     else:
         output.show_findings(findings)
     output.finish(findings)
 
 
-def _keeping_ends(pieces: Iterable[str], ends: list[str]) -> Iterator[str]:
-    """The start and the end of a log show users and hosts that its quoted lines only mention."""
+def _save_start_and_end(pieces: Iterable[str], ends: list[str]) -> Iterator[str]:
+    """Yields the pieces unchanged, and saves the start and the end of the log in `ends`.
+
+    The scrubber finds user names and host names there, and removes them from the quoted lines.
+    """
     for piece in pieces:
         ends[:] = [ends[0] if ends else piece[:_END_CHARACTERS], piece[-_END_CHARACTERS:]]
         yield piece
 
 
-def _entry(name: str) -> Finding:
+def _explain_id(name: str) -> Finding:
     import difflib
 
     from rocmdoctor.checks.catalogue import entries
 
     if entry := entries().get(name):
         return Finding(
-            entry.id, "info", f"{entry.title.rstrip('.')}. {entry.meaning}", fix=entry.fix
+            entry.id, "info", f"{entry.title.rstrip('.')}. {entry.meaning}", cure=Fix.of(entry.fix)
         )
-    near = difflib.get_close_matches(name, entries(), n=3)
-    raise InputError(
-        f"{name} is neither a file nor a finding's id.",
-        fix=f"Did you mean {', '.join(near)}?" if near else "Give a log's path, or - for a pipe.",
-    )
+    fix = "Give the path of a log file, or - to read the log from standard input."
+    if similar_ids := difflib.get_close_matches(name, entries(), n=3):
+        fix = f"Check the spelling. Did you mean {' or '.join(similar_ids)}?"
+    raise InputError(f"There is no file and no finding id named {name}.", fix=fix)

@@ -1,4 +1,4 @@
-"""rocmdoctor inspect: the GPU code in files."""
+"""rocmdoctor inspect: lists the GPU code in files."""
 
 import os
 import re
@@ -9,8 +9,9 @@ import typer
 
 from rocmdoctor.cli import output
 from rocmdoctor.cli.options import Json
-from rocmdoctor.errors import InputError
-from rocmdoctor.finding import Finding
+from rocmdoctor.facts.errors import InputError
+from rocmdoctor.facts.finding import Finding
+from rocmdoctor.facts.launch import Launch
 
 if TYPE_CHECKING:
     from rocmdoctor.facts.program import CodeFile
@@ -24,44 +25,54 @@ EXAMPLES = (
 
 def command(
     paths: Annotated[
-        list[str], typer.Argument(metavar="PATH...", help="Programs, libraries, folders or wheels.")
+        list[str],
+        typer.Argument(
+            metavar="PATH...",
+            help="Give programs, libraries, folders or wheels. For a program, rocmdoctor also"
+            " inspects the libraries that the program loads.",
+        ),
     ],
     as_json: Json = False,
 ) -> None:
-    """List the GPU targets in a file, and in all that a program loads."""
+    """List the GPU targets that a program or a library has code for."""
     from rocmdoctor.binaries.scan import scan
-    from rocmdoctor.cli.code_view import file_json, show_code
+    from rocmdoctor.cli.code_view import show_code
 
     failures: list[InputError] = []
     notes: list[Finding] = []
     found: dict[str, CodeFile] = {}
-    for path in map(_located, paths):
-        if re.search(r"\.(a|tar|tgz|gz|xz|bz2|zst|7z|deb|rpm|conda)$", path) and os.path.isfile(
-            path
-        ):
+    for path in map(_find_path, paths):
+        has_archive_name = re.search(r"\.(a|tar|tgz|gz|xz|bz2|zst|7z|deb|rpm|conda)$", path)
+        if has_archive_name and os.path.isfile(path):
             failures.append(
                 InputError(
-                    f"{path} is an archive, and of those only wheels and zips are read.",
-                    fix="Unpack it, and inspect the folder.",
+                    f"{path} is a kind of archive that rocmdoctor cannot read. Only wheels and zip"
+                    " files are supported.",
+                    fix="Unpack the archive, then inspect the folder.",
                 )
             )
-        for file in scan([path, *_loaded_by(path, notes)], failures.append):
+        for file in scan([path, *_libraries_loaded_by(path, notes)], failures.append):
             found.setdefault(os.path.realpath(file.path), file)
     findings = [*(failure.finding for failure in failures), *notes]
     findings += [
         Finding(
             "not-checked",
             "warning",
-            f"{file.path} keeps its code in .kpack files that were not found.",
+            f"The GPU code of {file.path} is in separate .kpack files, which were not found.",
         )
         for file in found.values()
         if not file.target_counts
     ]
     if not found and any(os.path.isdir(p) or p.endswith((".whl", ".zip", ".o")) for p in paths):
-        message = "Static archives, and objects for LTO or the new offload driver, are not read."
+        message = (
+            "rocmdoctor does not read static libraries. It also does not read object files that"
+            " were compiled for LTO or with the new offload driver."
+        )
         findings.append(Finding("not-checked", "info", message))
     if as_json:
-        output.write_json({"files": list(map(file_json, found.values())), "findings": findings})
+        from rocmdoctor.cli.json_output.inspect import inspect_json
+
+        output.write_json(inspect_json(found.values(), findings))
     else:
         if found or not failures:
             show_code(list(found.values()))
@@ -69,17 +80,21 @@ def command(
     raise typer.Exit(InputError.status if failures else 0)
 
 
-def _located(name: str) -> str:
+def _find_path(name: str) -> str:
     if os.path.lexists(name):
         return name
+    from rocmdoctor.launch.reader import Reader
     from rocmdoctor.launch.resolve import find_program
 
-    return os.fspath(find_program(name, os.environ))
+    return os.fspath(find_program(name, Launch(os.environ), Reader()))
 
 
-def _loaded_by(path: str, notes: list[Finding]) -> list[str]:
-    """An executable's libraries and plugins. A library is listed alone."""
-    from rocmdoctor.binaries.loader import read_dynamic
+def _libraries_loaded_by(path: str, notes: list[Finding]) -> list[str]:
+    """Returns the libraries and plugins that an executable loads, and nothing for other files.
+
+    A warning about each missing library is added to `notes`.
+    """
+    from rocmdoctor.binaries.glibc_linker import read_dynamic
 
     try:
         dynamic = read_dynamic(path) if sys.platform == "linux" and os.path.isfile(path) else None
@@ -87,8 +102,8 @@ def _loaded_by(path: str, notes: list[Finding]) -> list[str]:
             return []
         from rocmdoctor.binaries.program import load_program
 
-        program = load_program(path, os.environ)
-    except InputError:  # The scan meets the same fault, and reports it.
+        program = load_program(path, Launch(os.environ))
+    except InputError:  # scan() will find the same problem and report it.
         return []
     notes += [
         Finding(
@@ -98,5 +113,5 @@ def _loaded_by(path: str, notes: list[Finding]) -> list[str]:
         )
         for each in program.missing
     ]
-    skipped = (each.needed_by for each in program.missing)
-    return list(dict.fromkeys([*program.libraries, *skipped]))
+    with_missing_libraries = (each.needed_by for each in program.missing)
+    return list(dict.fromkeys([*program.libraries, *with_missing_libraries]))

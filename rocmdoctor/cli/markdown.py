@@ -1,4 +1,7 @@
-"""Markdown for a bug report. It is scrubbed, and outside text cannot become markup or a mention."""
+"""Writes a bug report in Markdown, with secrets and names removed.
+
+Text from files, logs and tools is escaped, so that it cannot become markup or an @mention.
+"""
 
 import os
 import re
@@ -6,23 +9,25 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from rocmdoctor.cli import output
-from rocmdoctor.finding import COMMAND, Finding
+from rocmdoctor.facts.finding import Finding
+from rocmdoctor.facts.fix import Command
 from rocmdoctor.scrubbing.scrubber import Scrubber, strings_in
-from rocmdoctor.text import printable
+from rocmdoctor.text.shells import SH
+from rocmdoctor.text.wording import printable
 
 Scrub = Callable[[str], str]
 
 
 class Paragraph(NamedTuple):
     text: str
-    markup: str = ""  # rocmdoctor's own Markdown, which stands before the text.
+    markup: str = ""  # Trusted Markdown that is put before the text. It is not escaped.
 
     def render(self, scrub: Scrub) -> str:
         return f"{self.markup} {_escaped(scrub(self.text))}".strip()
 
 
 class Facts(NamedTuple):
-    pairs: Sequence[tuple[str, str]]  # A label of rocmdoctor's own, and the text.
+    pairs: Sequence[tuple[str, str]]  # Each pair is a trusted label and a text to escape.
 
     def render(self, scrub: Scrub) -> str:
         return "\n".join(f"- {label}: {_escaped(scrub(text))}" for label, text in self.pairs)
@@ -38,7 +43,7 @@ class Code(NamedTuple):
 
 
 class Table(NamedTuple):
-    rows: Sequence[Sequence[str]]  # The first is the header. A table without others is left out.
+    rows: Sequence[Sequence[str]]  # The first row is the header. An empty table is not shown.
 
     def render(self, scrub: Scrub) -> str:
         if len(self.rows) < 2:
@@ -54,7 +59,7 @@ Block = Paragraph | Facts | Code | Table
 
 
 def report_text(blocks: Iterable[Block], hosts: Iterable[str] = (), log: Iterable[str] = ()) -> str:
-    """`hosts` are other machines that the report is about. `log` is text that may show names."""
+    """Returns the report. The names in `hosts`, and names found in `log`, are also removed."""
     blocks = list(blocks)
     # Text is scrubbed before it is escaped, because escaping would hide names from the scrubber.
     scrubber = Scrubber.for_report([*strings_in(blocks), *log], os.environ, hosts)
@@ -71,23 +76,24 @@ def finding_blocks(findings: Iterable[Finding]) -> Iterator[Block]:
     for finding in findings:
         yield Paragraph(finding.message, f"**{finding.severity}** `{finding.id}`:")
         yield Code(finding.evidence)
-        for number, step in enumerate(finding.fix.splitlines()):
+        for number, step in enumerate(finding.cure.lines(SH)):
             label = "" if number else "Fix:"
-            if step.startswith(COMMAND):
-                yield from (Paragraph("", label), Code([step.removeprefix(COMMAND)], "sh"))
+            if isinstance(step, Command):
+                yield from (Paragraph("", label), Code([step.text], "sh"))
             else:
-                yield Paragraph(step, label)
+                yield Paragraph(step.text, label)
 
 
 def _escaped(text: str) -> str:
-    """Words that Markdown or GitHub would act on go into code spans."""
-    return " ".join(map(_word, printable(text).split()))
+    """Puts each word that has a special meaning in Markdown or on GitHub into a code span."""
+    return " ".join(map(_escaped_word, printable(text).split()))
 
 
-def _word(word: str) -> str:
+def _escaped_word(word: str) -> str:
     if not re.search(r"[\\`*_\[\]<>|~#&@$]|://|www\.|^[-+=]|^[0-9]+[.)]$|:\w+:", word):
         return word
-    if "<" in word or "](" in word:  # Escaped, so that even a careless renderer shows no tag.
+    if "<" in word or "](" in word:
+        # With HTML entities, even a faulty Markdown renderer cannot make a tag from the word.
         return re.sub(r"([^\w\s]|_)", lambda mark: f"&#{ord(mark[1])};", word)
     ticks = _fence(word, 1)
     return f"{ticks} {word} {ticks}" if "`" in word else f"`{word}`"

@@ -1,30 +1,32 @@
-"""Writes results and findings. Outside text is always shown as text, never as markup."""
+"""Writes results and findings. Text from files, logs and tools is never treated as markup."""
 
 import functools
 import os
-import re
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, NoReturn
 
 import typer
 
-from rocmdoctor.finding import COMMAND, Finding, has_error
-from rocmdoctor.text import printable
+from rocmdoctor.facts.finding import Finding, has_error
+from rocmdoctor.facts.fix import Command
+from rocmdoctor.text.shells import users_shell
+from rocmdoctor.text.wording import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-SCHEMA = 1
-STANDARD_OUTPUT = "standard output"  # The file name in the error of a failed write.
+    from rocmdoctor.cli.json_output.common import OutputJson
+
+STANDARD_OUTPUT = "standard output"  # The `filename` of the OSError if a write to stdout fails.
 
 # A piece of a line: text, or text with a rich style.
 Span = str | tuple[str, str]
 
 _SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "info": "bold blue"}
-_WIDEST = 100
+_MAX_WIDTH = 100
 
 
 @functools.cache
@@ -35,11 +37,11 @@ def console(stderr: bool = False) -> "Console":
 
 
 def width() -> int:
-    return max(40, min(shutil.get_terminal_size().columns, _WIDEST))
+    return max(40, min(shutil.get_terminal_size().columns, _MAX_WIDTH))
 
 
 def write(text: str, *, stderr: bool = False) -> None:
-    """Text that is already safe, such as JSON or a quoted script, as it is."""
+    """Prints text without escaping it. Use this only for safe text, such as JSON or a script."""
     if not (stream := sys.stderr if stderr else sys.stdout):
         return
     encoding = stream.encoding or "utf-8"
@@ -49,11 +51,11 @@ def write(text: str, *, stderr: bool = False) -> None:
         if not stderr:
             error.filename = STANDARD_OUTPUT
             raise
-        sys.stderr = None  # Having nowhere to say things is no reason to stop doing them.
+        sys.stderr = None  # The command continues even if stderr is broken.
 
 
-def drop_unwritten() -> None:
-    """After a failed write, Python would try again at exit and print a complaint of its own."""
+def discard_unwritten_output() -> None:
+    """Stops Python from repeating a failed write at exit, which would print a second error."""
     try:
         if sys.stdout:
             sys.stdout.flush()
@@ -62,7 +64,7 @@ def drop_unwritten() -> None:
 
 
 def line(*spans: Span, stderr: bool = False) -> None:
-    """One line, never wrapped; styled on a terminal."""
+    """Prints one line without wrapping it. Styles are used only on a terminal."""
     pieces = [(span, "") if isinstance(span, str) else span for span in spans]
     pieces = [(printable(text), style) for text, style in pieces]
     stream = sys.stderr if stderr else sys.stdout
@@ -75,23 +77,23 @@ def line(*spans: Span, stderr: bool = False) -> None:
 
 
 def paragraph(text: str, *label: Span, indent: int | None = None, stderr: bool = False) -> None:
-    """Prose, wrapped, after an optional label. Later lines hang under it, or at `indent`."""
-    taken = sum(len(span if isinstance(span, str) else span[0]) for span in label)
+    """Prints a label and wrapped text. The default `indent` of later lines is the label's width."""
+    label_width = sum(len(span if isinstance(span, str) else span[0]) for span in label)
     first, *rest = textwrap.wrap(
         printable(text),
         width() - 1,
-        initial_indent=" " * taken,
-        subsequent_indent=" " * (taken if indent is None else indent),
+        initial_indent=" " * label_width,
+        subsequent_indent=" " * (label_width if indent is None else indent),
         break_long_words=False,
         break_on_hyphens=False,
     ) or [""]
-    line(*label, first[taken:], stderr=stderr)
+    line(*label, first[label_width:], stderr=stderr)
     for later in rest:
         line(later, stderr=stderr)
 
 
 def table(rows: Sequence[Sequence[Span]], *, gap: int = 3, stderr: bool = False) -> None:
-    """Left-aligned columns. Cells are never cut or wrapped."""
+    """Prints left-aligned columns. Cells are never cut or wrapped."""
     texts = [[printable(c if isinstance(c, str) else c[0]) for c in row] for row in rows]
     widths: dict[int, int] = {}
     for row_texts in texts:
@@ -112,32 +114,21 @@ def show_findings(findings: Iterable[Finding], *, stderr: bool = False) -> None:
         paragraph(finding.message, severity, (f"{finding.id}: ", "bold"), indent=7, stderr=stderr)
         for quoted in finding.evidence:
             paragraph(quoted, ("     | ", "dim"), stderr=stderr)
-        for number, step in enumerate(finding.fix.splitlines()):
+        for number, step in enumerate(finding.cure.lines(users_shell(os.environ))):
             label = (" " * 7 if number else "  fix  ", "green")
-            if step.startswith(COMMAND):
-                line(label, (_for_shell(step.removeprefix(COMMAND)), "bold"), stderr=stderr)
+            if isinstance(step, Command):
+                line(label, (step.text, "bold"), stderr=stderr)
             else:
-                paragraph(step, label, stderr=stderr)
+                paragraph(step.text, label, stderr=stderr)
 
 
-def _for_shell(text: str) -> str:
-    """fish takes export, but has no unset."""
-    if os.path.basename(os.environ.get("SHELL", "")) != "fish":
-        return text
-    text = re.sub(r'^eval "\$\((rocmdoctor env)(.*)\)"$', r"\1 --format fish\2 | source", text)
-    return re.sub(r"^unset ", "set -e ", text)
-
-
-def write_json(fields: Mapping[str, Any]) -> None:
-    """The one object that --json prints. Dataclasses and paths may stand in it."""
+def write_json(fields: "OutputJson") -> None:
+    """Prints the result for --json. A command must print only one JSON object."""
     import json
 
-    def plain(value: Any) -> Any:
-        return os.fspath(value) if isinstance(value, os.PathLike) else vars(value)
-
-    write(json.dumps({"schema": SCHEMA, **fields}, default=plain, indent=2))
+    write(json.dumps(fields, indent=2))
 
 
 def finish(findings: Iterable[Finding]) -> NoReturn:
-    """End the command: status 1 where an error was found."""
+    """Ends the command. The exit status is 1 if a finding is an error, and 0 otherwise."""
     raise typer.Exit(int(has_error(findings)))

@@ -1,7 +1,6 @@
 """rocmdoctor package"""
 
 import contextlib
-import dataclasses
 import os
 import sys
 from pathlib import Path
@@ -11,10 +10,11 @@ import typer
 
 from rocmdoctor.cli import output
 from rocmdoctor.cli.options import AllowRisky, Json, Snapshots, require_linux
-from rocmdoctor.errors import InputError
-from rocmdoctor.finding import worst_first
-from rocmdoctor.outputs import is_standard_output, is_stream
-from rocmdoctor.text import listing, shell_line, size_text
+from rocmdoctor.facts.errors import InputError
+from rocmdoctor.facts.finding import worst_first
+from rocmdoctor.system import outputs
+from rocmdoctor.text.shells import shell_line
+from rocmdoctor.text.wording import listing, size_text
 
 if TYPE_CHECKING:
     from rocmdoctor.builders.package.pipeline import Report
@@ -27,44 +27,57 @@ EXAMPLES = (
 
 def command(
     programs: Annotated[
-        list[str], typer.Argument(metavar="PROGRAM...", help="Names on PATH, or paths.")
+        list[str],
+        typer.Argument(
+            metavar="PROGRAM...", help="Give the programs to package, as paths or as names on PATH."
+        ),
     ],
     archive: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE.tar.zst", help="The archive to write.")
+        Path,
+        typer.Option(
+            "--output", "-o", metavar="FILE.tar.zst", help="Write the package to this file."
+        ),
     ],
     snapshots: Snapshots = None,
     allow_risky: AllowRisky = False,
     as_json: Json = False,
 ) -> None:
-    """Make a small bundle that runs where no ROCm is installed."""
-    require_linux("package")
+    """Make a small package that runs on machines without ROCm."""
+    require_linux("'rocmdoctor package'")
     from rocmdoctor.builders.package.pipeline import package
-    from rocmdoctor.cli.build_progress import ShownProgress
+    from rocmdoctor.cli.build_progress import ProgressDisplay
+    from rocmdoctor.facts.launch import Launch
+    from rocmdoctor.launch.reader import Reader
     from rocmdoctor.launch.resolve import find_program
-    from rocmdoctor.probes.machine import probe
-    from rocmdoctor.snapshot_folders import read_snapshots
+    from rocmdoctor.snapshots.folders import read_snapshots
 
-    takes_stdout = is_standard_output(archive) and not archive.is_char_device()
-    if takes_stdout and as_json:
-        raise InputError("The archive and --json cannot both go to standard output.")
-    stored, left_out = read_snapshots(snapshots or ())
-    machines = [(each.label, each.machine) for each in stored] or [("this machine", probe())]
-    paths = [find_program(name, os.environ, [each for _, each in machines]) for name in programs]
-    with ShownProgress(warn_early=False) as progress:
+    writes_to_stdout = outputs.is_standard_output(archive) and not archive.is_char_device()
+    if writes_to_stdout and as_json:
+        raise InputError(
+            "The package and the output of --json cannot both be written to standard output."
+        )
+    stored, skipped_file_warnings = read_snapshots(snapshots or ())
+    launch, reader = Launch(os.environ), Reader([each.machine for each in stored])
+    labels = [each.label for each in stored] or ["this machine"]
+    machines = list(zip(labels, reader.machines(launch), strict=True))
+    paths = [find_program(name, launch, reader) for name in programs]
+    with ProgressDisplay(warn_early=False) as progress:
         report = package(
             paths,
             machines,
             archive,
             os.environ,
             progress,
-            for_others=bool(stored),
+            for_other_machines=bool(stored),
             allow_risky=allow_risky,
         )
-    findings = worst_first(dict.fromkeys([*left_out, *progress.findings]))
+    findings = worst_first(dict.fromkeys([*skipped_file_warnings, *progress.findings]))
     if as_json:
-        output.write_json({**dataclasses.asdict(report), "findings": findings})
+        from rocmdoctor.cli.json_output.package import package_json
+
+        output.write_json(package_json(report, findings))
     else:
-        with contextlib.redirect_stdout(sys.stderr if takes_stdout else sys.stdout):
+        with contextlib.redirect_stdout(sys.stderr if writes_to_stdout else sys.stdout):
             _show(report)
             if findings:
                 output.line()
@@ -73,12 +86,14 @@ def command(
 
 
 def _show(report: "Report") -> None:
-    sizes = f"{size_text(report.archive_bytes)}; {size_text(report.unpacked_bytes)} unpacked"
+    sizes = f"{size_text(report.archive_bytes)}, or {size_text(report.unpacked_bytes)} unpacked"
     for source in dict.fromkeys(licence.source for licence in report.licences):
-        output.line(f"Took the licence {source}")
+        output.line(f"Included the licence {source}")
     output.line(("Wrote ", "bold"), f"{report.artifact} ({sizes})")
-    needs = f" It needs glibc {report.glibc} or later." if report.glibc else ""
-    output.paragraph(f"It has code for {listing(report.targets or ['the CPU'])}.{needs} To use it:")
-    saved = "ARCHIVE.tar.zst" if is_stream(report.artifact) else report.artifact
-    output.line("  ", shell_line(["tar", "--zstd", "-xf", saved]))
+    summary = f"The package has code for {listing(report.targets or ['the CPU'])}."
+    if report.glibc:
+        summary += f" It needs glibc {report.glibc} or later."
+    output.paragraph(f"{summary} To use the package, run these commands:")
+    archive_name = "ARCHIVE.tar.zst" if outputs.is_stream(report.artifact) else report.artifact
+    output.line("  ", shell_line(["tar", "--zstd", "-xf", archive_name]))
     output.line("  ", shell_line([f"{report.folder}/bin/{report.programs[0]}", "--help"]))

@@ -1,4 +1,4 @@
-"""rocmdoctor snapshot: this machine's facts, to be checked elsewhere."""
+"""rocmdoctor snapshot: describes this machine, so that it can be checked on another machine."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from rocmdoctor.cli import output
-from rocmdoctor.cli.options import ProgramName, require_linux
+from rocmdoctor.cli.options import ProgramName, Root, require_linux
 
 EXAMPLES = (
     "rocmdoctor snapshot llama-server -o machine.json",
@@ -19,29 +19,33 @@ def command(
     program: ProgramName = None,
     file: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="Default: standard output."),
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Write the snapshot to this file instead of standard output. The snapshot is JSON,"
+            " and contains nothing that identifies you.",
+        ),
     ] = None,
-    root: Annotated[
-        Path | None,
-        typer.Option("--root", metavar="DIR", help="Read sys/, dev/ and proc/ under DIR."),
-    ] = None,
+    root: Root = None,
 ) -> None:
-    """Write this machine's facts to one JSON file, with nothing that names you."""
-    require_linux("snapshot")
-    from rocmdoctor import outputs
-    from rocmdoctor.launch.subject import named_subject
-    from rocmdoctor.probes.machine import probe
-    from rocmdoctor.snapshot import Snapshot, is_snapshot, snapshot_text
+    """Save a description of this machine, to check it somewhere else."""
+    require_linux("'rocmdoctor snapshot'")
+    from rocmdoctor.facts.launch import Launch
+    from rocmdoctor.launch.gather import gather
+    from rocmdoctor.launch.reader import Reader
+    from rocmdoctor.snapshots.files import Snapshot, is_snapshot, snapshot_text
+    from rocmdoctor.system import outputs
 
-    machine = probe(root)
-    named = named_subject(program, machine, os.environ) if program else None
-    installed = named_subject(None, machine, os.environ)
-    text = snapshot_text(Snapshot("", machine, named, installed), os.environ)
+    reader = Reader(root=root)
+    named = gather(Launch(os.environ, program=program), reader).program if program else None
+    installed = gather(Launch(os.environ), reader)
+    text = snapshot_text(Snapshot("", installed.machine, named, installed.program), os.environ)
     if file is None or str(file) == "-":
         output.write(text)
         return
-    outputs.refuse_foreign_file(file, "a snapshot", is_snapshot)
-    with outputs.writing(file) as stream:
+    outputs.require_replaceable(file, "a snapshot", is_snapshot)
+    with outputs.open_output(file) as stream:
         stream.write(f"{text}\n".encode())
     if not outputs.is_stream(file):
         output.line(f"Wrote {file}", stderr=True)

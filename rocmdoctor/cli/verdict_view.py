@@ -1,122 +1,126 @@
-"""A verdict on one screen, or as Markdown."""
+"""Shows a verdict in the terminal or as Markdown."""
 
 from collections.abc import Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
 from rocmdoctor import __version__
+from rocmdoctor.backends.hip.code import tensile_covers
+from rocmdoctor.backends.hip.devices import features_of
+from rocmdoctor.backends.hip.listing import rules_for
+from rocmdoctor.backends.table import BACKENDS
 from rocmdoctor.checks.verdict import Verdict
 from rocmdoctor.cli import output
+from rocmdoctor.facts.changes import describe_changes
+from rocmdoctor.facts.finding import has_error
 from rocmdoctor.facts.machine import Machine
-from rocmdoctor.finding import Finding, has_error
-from rocmdoctor.runtime import cuda, hip_code
-from rocmdoctor.runtime.hip import rules_for
-from rocmdoctor.runtime.hip_devices import features_of
-from rocmdoctor.runtime.outcomes import Gap, Rejection
-from rocmdoctor.targets import UNKNOWN
-from rocmdoctor.text import listing, shell_line, size_text
-from rocmdoctor.versions import parse_version
+from rocmdoctor.facts.outcomes import Rejection
+from rocmdoctor.facts.program import CodeFile, TensileFolder
+from rocmdoctor.facts.targets import UNKNOWN
+from rocmdoctor.text.shells import shell_line
+from rocmdoctor.text.versions import parse_version
+from rocmdoctor.text.wording import listing, size_text
 
 if TYPE_CHECKING:
     from rocmdoctor.cli.markdown import Block
 
-_MOST_FILES = 6
+_MAX_FILES = 6
 _CELL_STYLES = {"yes": "green", "no": "red"}
 
 
 def gpu_rows(machine: Machine) -> list[list[str]]:
-    """A row for each run of like GPUs, so that 64 of them still fit."""
+    """Identical GPUs next to each other share a row, so that even 64 GPUs fit on the screen."""
     described = (
         (
             gpu.name,
             gpu.target,
             size_text(gpu.vram_bytes) if gpu.vram_bytes else "",
-            "integrated" * gpu.integrated,
+            "integrated" if gpu.integrated else "",
         )
         for gpu in machine.gpus
     )
     rows, first = [], 0
-    for cells, run in groupby(described):
-        last = first + len(list(run)) - 1
-        rows.append([f"GPU {first}" + f"-{last}" * (last > first), *cells])
+    for cells, identical in groupby(described):
+        last = first + len(list(identical)) - 1
+        rows.append([f"GPU {first}-{last}" if last > first else f"GPU {first}", *cells])
         first = last + 1
     return rows
 
 
 def software_lines(verdict: Verdict) -> list[tuple[str, str]]:
     machine, program = verdict.machine, verdict.program
-    lines = [
-        ("ROCm", f"{i.version or 'of unknown version'} ({i.path})") for i in machine.installs[:4]
-    ]
+    lines = [("ROCm", f"{i.version or 'unknown version'} ({i.path})") for i in machine.installs[:4]]
     if program and program.hip:
         folder = program.hip.path.rpartition("/")[0]
         major = parse_version(program.hip.version)[:1]
-        is_installs = any(
+        belongs_to_install = any(
             folder.startswith(f"{i.path}/lib") and parse_version(i.version)[:1] == major
             for i in machine.installs[:1]
         )
-        if not is_installs or "/ollama" in folder:
-            lines.append(("HIP", f"{program.hip.version or 'of unknown version'} ({folder})"))
-    lines += [("Driver", f"NVIDIA {machine.nvidia.version}")] if machine.nvidia.version else []
-    lines += [("Set", shell_line([], machine.env))] if machine.env else []
-    lines += [("File", program.path)] if program and program.kind != "installed" else []
+        if not belongs_to_install or "/ollama" in folder:
+            lines.append(("HIP", f"{program.hip.version or 'unknown version'} ({folder})"))
+    if machine.nvidia.version:
+        lines.append(("Driver", f"NVIDIA {machine.nvidia.version}"))
+    if machine.env:
+        lines.append(("Env", shell_line([], machine.env)))
+    if program and program.kind != "installed":
+        lines.append(("File", program.path))
     return lines
 
 
 def coverage_rows(verdict: Verdict) -> list[list[str]]:
-    """Files against the targets that matter here: real, claimed and planned."""
+    """Returns a table that shows whether each file has code for each target.
+
+    The columns are the GPUs' real targets, and the targets that they report now and with the plan.
+    """
     machine, program = verdict.machine, verdict.program
     if not program:
         return []
-    devices = (
-        *verdict.prediction.devices,
-        *(verdict.plan.prediction.devices if verdict.plan else ()),
-    )
-    gpus = [gpu for gpu in machine.gpus if gpu.vendor in program.vendors and gpu.target != UNKNOWN]
-    targets = {gpu.target: features_of(gpu.target, gpu.sramecc, xnack=False) for gpu in gpus}
-    targets |= {device.target: device.features for device in devices}
-    rules, rows = rules_for(machine, program), [["", *targets]]
+    # This maps each target to its backend and to the features that it has on this machine.
+    columns = {
+        gpu.target: (name, features_of(gpu.target, gpu.sramecc, xnack=False))
+        for name in program.compiled_backends
+        for gpu in machine.gpus_of(BACKENDS[name].vendor).values()
+        if gpu.target != UNKNOWN
+    }
+    for device in (*verdict.prediction.devices, *verdict.planned.devices):
+        columns[device.target] = (device.backend, device.features)
 
-    def cell(gap: Gap | None) -> str:
-        return (
-            "yes" if gap is None else {"absent": "no", "partial": "partly"}.get(gap.kind, "too new")
-        )
+    def code_cell(file: CodeFile, target: str) -> str:
+        backend, features = columns[target]
+        if backend != file.backend:
+            return "-"
+        gap = BACKENDS[backend].code_gap(machine, program, file, target, features)
+        return {"absent": "no", "partial": "partly"}.get(gap.kind, "too new") if gap else "yes"
 
-    for file in sorted(program.code, key=lambda file: file.role == "library")[:_MOST_FILES]:
-        row = [file.name]
-        for target, features in targets.items():
-            if target.startswith("gfx") != (file.vendor == "amd"):
-                row.append("-")
-            elif file.vendor == "amd":
-                row.append(cell(hip_code.file_gap(file, target, features, rules)))
-            else:
-                row.append(
-                    cell(cuda.file_gap(file, target, cuda.driver_branch(machine), machine.env))
-                )
-        rows.append(row)
+    def tensile_cell(folder: TensileFolder, target: str) -> str:
+        if columns[target][0] != "hip":
+            return "-"
+        return "yes" if tensile_covers(folder, target, rules_for(machine, program)) else "no"
+
+    files = sorted(program.code, key=lambda file: file.role == "library")[:_MAX_FILES]
+    rows = [[file.name, *(code_cell(file, target) for target in columns)] for file in files]
     if folder := program.rocblas:
-        covered = (hip_code.tensile_covers(folder, target, rules) for target in targets)
-        cells = (
-            "-" if t[:3] != "gfx" else "yes" if ok else "no"
-            for t, ok in zip(targets, covered, strict=True)
-        )
-        rows.append(["Tensile files", *cells])
-    return rows if targets and len(rows) > 1 else []
+        rows.append(["Tensile files", *(tensile_cell(folder, target) for target in columns)])
+    return [["", *columns], *rows] if columns and rows else []
 
 
-def conclusion(verdict: Verdict, findings: Sequence[Finding]) -> str:
-    """Only where the GPU will work and nothing is wrong."""
+def conclusion(verdict: Verdict) -> str:
+    """Returns the text of the "ok" line. It is empty unless the GPU will work with no error."""
     program = verdict.program
-    if has_error(findings) or verdict.prediction.outcome != "gpu" or not program:
+    if has_error(verdict.findings) or verdict.prediction.outcome != "gpu" or not program:
         return ""
-    used = [str(device.gpu) for device in verdict.prediction.devices if device.used]
-    where = f"GPU {listing(used)}" if len(used) <= 4 else f"{len(used)} GPUs"
+    used = [str(device.gpu) for device in verdict.prediction.used]
+    gpus = f"GPU {listing(used)}" if len(used) <= 4 else f"{len(used)} GPUs"
     if program.kind == "installed":
-        return f"The installed ROCm covers {where}. Name a program to check its own code too."
-    return f"{program.name} will load on {where}."
+        return (
+            f"The installed ROCm covers {gpus}. To check the GPU code of a program too, run"
+            " 'rocmdoctor check PROGRAM'."
+        )
+    return f"{program.name} will load on {gpus}."
 
 
-def _fits(rows: list[list[str]]) -> bool:
+def _fits_terminal(rows: list[list[str]]) -> bool:
     return sum(max(map(len, column)) + 3 for column in zip(*rows, strict=True)) <= output.width()
 
 
@@ -127,7 +131,9 @@ def show_machine(verdict: Verdict) -> None:
         output.line((f"{label:<6} ", "bold"), text)
     if rows := coverage_rows(verdict):
         output.line()
-        rows = rows if _fits(rows) else [list(column) for column in zip(*rows, strict=True)]
+        rows = (
+            rows if _fits_terminal(rows) else [list(column) for column in zip(*rows, strict=True)]
+        )
         output.table([[(cell, _CELL_STYLES.get(cell, "")) for cell in row] for row in rows])
     if verdict.machine.gpus or software:
         output.line()
@@ -146,7 +152,7 @@ def source_rows(machine: Machine) -> list[list[str]]:
             and first.source != "nvidia-smi"
             and set(reading.targets) != set(first.targets)
         ):
-            answer += f"; this disagrees with {first.source}"
+            answer += f" (different from {first.source})"
         rows.append([reading.source, answer])
     return rows
 
@@ -169,7 +175,7 @@ def show_details(verdict: Verdict, rejected: Sequence[Rejection], with_sources: 
     for each in rejected:
         by_reason.setdefault(each.reason, []).append(each.option)
     if by_reason:
-        output.line(("Options turned down", "bold"))
+        output.line(("Settings that rocmdoctor rejected", "bold"))
         for reason, options in by_reason.items():
             output.paragraph(f"{', '.join(options)}: {reason}.", "  - ")
         output.line()
@@ -184,7 +190,7 @@ def verdict_blocks(verdict: Verdict) -> "list[Block]":
         ("System", " ".join(system)),
         *software_lines(verdict),
         ("Prediction", verdict.prediction.outcome),
-        ("Plan", plan.describe() if plan else "none"),
+        ("Plan", describe_changes(plan.changes) if plan else "none"),
     ]
     return [
         Paragraph("", f"### rocmdoctor {__version__}"),
@@ -192,5 +198,5 @@ def verdict_blocks(verdict: Verdict) -> "list[Block]":
         Facts(facts),
         Table(coverage_rows(verdict)),
         *finding_blocks(verdict.findings),
-        Paragraph(conclusion(verdict, verdict.findings)),
+        Paragraph(conclusion(verdict)),
     ]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rocmdoctor.cli import options, output
+from rocmdoctor.facts.changes import Changes, describe_changes
 
 if TYPE_CHECKING:
     from rocmdoctor.measure.verify import Verification
@@ -20,36 +21,49 @@ EXAMPLES = (
 def command(
     program: Annotated[
         str,
-        typer.Argument(metavar="PROGRAM", help="A program of a llama.cpp build, or its folder."),
+        typer.Argument(
+            metavar="PROGRAM",
+            help="Give a program of a llama.cpp build, or the folder of the build.",
+        ),
     ],
-    model: Annotated[
-        Path, typer.Option("--model", "-m", metavar="FILE", help="A GGUF model; small is quick.")
+    model_file: Annotated[
+        Path,
+        typer.Option(
+            "--model",
+            "-m",
+            metavar="FILE",
+            help="Run the test with this GGUF model. A small model makes the test faster.",
+        ),
     ],
     allow_risky: options.AllowRisky = False,
     as_json: options.Json = False,
 ) -> None:
-    """Check that the GPU gives the same answers as the CPU."""
-    options.require_linux("verify")
+    """Check that the GPU gives the same results as the CPU."""
+    options.require_linux("'rocmdoctor verify'")
     from rocmdoctor.gguf.reader import read_model
     from rocmdoctor.measure.build import find_in_build, plan_build
     from rocmdoctor.measure.verify import TOOLS, verify
 
     path = find_in_build(program, TOOLS, os.environ)
-    read = read_model(model)
+    model = read_model(model_file)
     build = plan_build(path, os.environ, {}, allow_risky=allow_risky)
-    result = verify(build, read, lambda step: output.paragraph(step, stderr=True))
+    result = verify(build, model, lambda step: output.paragraph(step, stderr=True))
     if as_json:
-        output.write_json({"environment": build.changes, **vars(result)})
+        from rocmdoctor.cli.json_output.verify import verify_json
+
+        output.write_json(verify_json(result, build.changes))
     else:
         _show(result, build.changes)
     output.finish(result.findings)
 
 
-def _show(result: "Verification", changes: dict[str, str | None]) -> None:
+def _show(result: "Verification", changes: Changes) -> None:
     if result.comparisons:
-        for name, value in changes.items():
-            output.line(f"Without {name}" if value is None else f"With {name}={value}")
-        rows: list[list[output.Span]] = [["", "tokens", "same choice", "probability moved", ""]]
+        if changes:
+            output.paragraph(f"For this test, rocmdoctor {describe_changes(changes)}.")
+        rows: list[list[output.Span]] = [
+            ["", "tokens", "same top token", "probability difference", ""]
+        ]
         rows += [
             [
                 each.work,
@@ -62,9 +76,11 @@ def _show(result: "Verification", changes: dict[str, str | None]) -> None:
         ]
         output.table(rows)
         if result.cpu_perplexity:
-            on_gpu = f"{result.gpu_perplexity:.2f}" if result.gpu_perplexity else "no number"
+            on_gpu = f"{result.gpu_perplexity:.2f}" if result.gpu_perplexity else "no valid value"
             output.line(f"Perplexity: {result.cpu_perplexity:.2f} on the CPU, {on_gpu} on the GPU")
         output.line()
     if result.status == "passed":
-        output.paragraph(f"The GPU ({', '.join(result.devices)}) agrees with the CPU.")
+        output.paragraph(
+            f"The GPU ({', '.join(result.devices)}) gives the same results as the CPU."
+        )
     output.show_findings(result.findings)

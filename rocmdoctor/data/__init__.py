@@ -1,22 +1,24 @@
-"""Facts as TOML tables. A file of the same name in $ROCMDOCTOR_DATA adds to each."""
+"""Loads the TOML tables of facts. rocmdoctor.user_data adds the user's own rows to them."""
 
 import os
 import tomllib
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Row = TypeVar("Row")
 
-VARIABLE = "ROCMDOCTOR_DATA"
 FOLDER = os.path.dirname(__file__)
+
+_users_rows: dict[tuple[str, str], list[Any]] = {}
+
+
+def set_users_rows(name: str, table: str, rows: list[Any]) -> None:
+    """This must be called before the table is first used, because its readers cache it."""
+    _users_rows[name, table] = rows
 
 
 def load_rows(name: str, table: str, row_type: type[Row]) -> list[Row]:
-    """The [[table]] rows of NAME.toml as dataclasses, the user's own first."""
-    # The shipped rows are validated by a test, which keeps pydantic out of start-up.
+    """Returns the [[table]] rows of NAME.toml. The user's own rows come first."""
+    # A test validates the shipped rows, so they need no validation at every start.
     with open(os.path.join(FOLDER, f"{name}.toml"), "rb") as file:
         shipped = [row_type(**row) for row in tomllib.load(file)[table]]
-    if not os.environ.get(VARIABLE):
-        return shipped
-    from rocmdoctor.data.user_files import user_rows
-
-    return user_rows(os.environ[VARIABLE], name, table) + shipped
+    return _users_rows.get((name, table), []) + shipped

@@ -1,47 +1,75 @@
-"""A machine, as the probes found it. Snapshots store these fields: add, never rename."""
+"""A machine, as the probes found it. Snapshots store these fields, so never rename one."""
 
+import functools
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Vendor = Literal["amd", "nvidia"]
+VENDOR_NAMES: dict[Vendor | None, str] = {"amd": "AMD", "nvidia": "NVIDIA"}
 
 
 @dataclass(frozen=True)
 class DeviceFile:
-    """/dev/kfd or a render node. `denied` is by file mode; `blocked` is by a device cgroup."""
+    """/dev/kfd or a render node.
+
+    `access` is "denied" if the file's permissions forbid it, and "blocked" if a device cgroup does.
+    """
 
     path: str
     access: Literal["ok", "missing", "denied", "blocked"]
     group: str | None = None
     gid: int | None = None
-    group_may_use: bool = True
-    member_after_login: bool = False
+    group_may_use: bool = True  # The file's group may read and write it.
+    member_after_login: bool = False  # The user has joined that group, but must log in again.
+    uid: int | None = None
+    mode: int | None = None  # The permission bits. With an ACL, the group's bits are its mask.
+    acl: tuple[str, ...] = ()  # Entries for users and groups, such as user:1000:6 or group::4.
+
+
+class User(NamedTuple):
+    uid: int
+    gids: tuple[int, ...]  # The primary group and all the others.
+
+
+class Adapter(NamedTuple):
+    """One physical GPU of any vendor. Each backend that lists it refers to the same Adapter."""
+
+    number: int  # The number that `check` shows, which is its index in Machine.adapters.
+    pci: str | None
+    name: str
+    target: str  # The real target. An override does not change it.
+    integrated: bool
+
+
+# Where work or memory is placed.
+Place = Adapter | Literal["host"]
 
 
 @dataclass(frozen=True)
 class Gpu:
-    """A real chip, whatever the environment makes it claim."""
+    """A GPU as it really is. An override does not change these values."""
 
     vendor: Vendor
-    target: str  # gfx1031 or sm_86; "unknown" where no source tells.
+    target: str  # Such as gfx1031 or sm_86. It is "unknown" if no source reports it.
     name: str = ""
     pci: str | None = None
     integrated: bool = False
-    vram_bytes: int | None = None  # For an APU, the carve-out.
+    vram_bytes: int | None = None  # For an integrated GPU, this is the carve-out.
     vram_used_bytes: int | None = None
     gtt_bytes: int | None = None
     gtt_used_bytes: int | None = None
-    pool_bytes: int | None = None  # What KFD offers; above vram_bytes where an APU may use GTT.
+    # The memory that KFD offers. It is more than vram_bytes if an integrated GPU may use GTT.
+    pool_bytes: int | None = None
     uuid: str | None = None  # GPU-..., as the vendor's runtime spells it.
     sramecc: bool = False
-    render: DeviceFile | None = None  # None where unknown, as on WSL.
-    node: int | None = None  # In KFD's sysfs.
-    cpu_nodes_before: int = 1
+    render: DeviceFile | None = None  # None if the render node is unknown, as on WSL.
+    node: int | None = None  # The GPU's node number in KFD's sysfs.
+    cpu_nodes_before: int = 1  # The number of CPU nodes that KFD lists before this GPU.
 
 
 @dataclass(frozen=True)
 class PciCard:
-    """A GPU on the bus, with or without a driver."""
+    """A GPU on the PCI bus, with or without a driver."""
 
     vendor: Vendor
     pci: str
@@ -53,6 +81,8 @@ class PciCard:
 
 @dataclass(frozen=True)
 class RocmInstall:
+    """One installation of ROCm. It comes from AMD, from the distribution or from a Python wheel."""
+
     path: str
     version: str | None
     kind: Literal["amd", "distribution", "wheel"]
@@ -60,8 +90,10 @@ class RocmInstall:
 
 @dataclass(frozen=True)
 class NvidiaDriver:
-    version: str | None = None  # Of the kernel module.
-    smi_error: str | None = None  # What nvidia-smi said where it failed.
+    """The state of NVIDIA's driver."""
+
+    version: str | None = None  # The version of the kernel module.
+    smi_error: str | None = None  # The error message of nvidia-smi, if it failed.
     has_device_files: bool = True
 
     @property
@@ -71,7 +103,7 @@ class NvidiaDriver:
 
 @dataclass(frozen=True)
 class Memory:
-    """`available_bytes` already respects the cgroup's limit."""
+    """The machine's RAM. `available_bytes` already takes the cgroup's limit into account."""
 
     total_bytes: int | None = None
     available_bytes: int | None = None
@@ -81,37 +113,41 @@ class Memory:
 
 @dataclass(frozen=True)
 class Host:
+    """The operating system, and the state of its GPU drivers and device files."""
+
     system: Literal["linux", "wsl", "windows"] = "linux"
     kernel: str | None = None
-    distribution: tuple[str, ...] = ()  # ID, then ID_LIKE, of os-release.
+    distribution: tuple[str, ...] = ()  # The values of ID and then ID_LIKE in os-release.
     container: str | None = None
     secure_boot: bool | None = None
     amdgpu_loaded: bool | None = None
-    amdgpu_version: str | None = None  # Only AMD's out-of-tree module has one.
+    amdgpu_version: str | None = None  # Only AMD's out-of-tree module has a version.
     amdgpu_is_dkms: bool = False
     amdgpu_blocked_by: str | None = None  # A modprobe.d file, or a kernel argument.
     amdgpu_noretry: int | None = None
-    has_topology: bool = True
+    has_topology: bool = True  # KFD's list of nodes exists in sysfs.
     kfd: DeviceFile | None = None
-    has_dxg: bool = False
-    has_dxcore: bool = False
-    withheld_gpus: int = 0  # KFD nodes that a device cgroup keeps from this process.
+    has_dxg: bool = False  # /dev/dxg, the GPU device of WSL, exists.
+    has_dxcore: bool = False  # WSL's libdxcore.so exists.
+    withheld_gpus: int = 0  # The number of KFD nodes that a device cgroup hides from this process.
 
 
 @dataclass(frozen=True)
 class Reading:
-    """What one source said, or why it could not."""
+    """The targets that one source, such as rocminfo, reported, or the reason why it failed."""
 
     source: str
     targets: tuple[str, ...] = ()
     problem: str | None = None
-    absent: bool = False  # The source is not there, which is no fault.
+    absent: bool = False  # The source does not exist on this machine. That is not an error.
 
 
 @dataclass(frozen=True)
 class Machine:
-    gpus: tuple[Gpu, ...] = ()  # AMD's in KFD order, then NVIDIA's.
-    env: dict[str, str] = field(default_factory=dict)  # Only the variables that steer a GPU.
+    """Everything that the probes found out about one machine."""
+
+    gpus: tuple[Gpu, ...] = ()  # The AMD GPUs in KFD's order, and then the NVIDIA GPUs.
+    env: dict[str, str] = field(default_factory=dict)  # Only the variables that affect GPUs.
     host: Host = Host()
     cards: tuple[PciCard, ...] = ()
     installs: tuple[RocmInstall, ...] = ()
@@ -119,25 +155,38 @@ class Machine:
     memory: Memory = Memory()
     readings: tuple[Reading, ...] = ()
 
+    @functools.cached_property
+    def adapters(self) -> tuple[Adapter, ...]:
+        """The GPUs of `gpus` come first, so their numbers are also their indexes there."""
+        return tuple(
+            Adapter(number, gpu.pci, gpu.name, gpu.target, gpu.integrated)
+            for number, gpu in enumerate(self.gpus)
+        )
+
+    def adapter_at(self, pci: str | None) -> Adapter | None:
+        """None if the address is unknown, or if several partitions of one card share it."""
+        found = [adapter for adapter in self.adapters if pci and adapter.pci == pci]
+        return found[0] if len(found) == 1 else None
+
     @property
     def has_gpu_hardware(self) -> bool:
-        """Usable or not."""
+        """Whether the machine has any GPU, even one that cannot be used."""
         return bool(self.gpus or self.cards or self.host.withheld_gpus)
 
     @property
-    def idle_amd_cards(self) -> list[PciCard]:
-        """Those on the bus that KFD does not offer, where that can be told."""
+    def amd_cards_without_kfd(self) -> list[PciCard]:
+        """The AMD cards on the PCI bus that KFD does not offer. Empty if that is unknown."""
         addresses = [gpu.pci for gpu in self.gpus if gpu.vendor == "amd"]
         if None in addresses or self.host.withheld_gpus or self.host.system != "linux":
             return []
-        served = {address.rpartition(".")[0] for address in addresses if address}
+        offered = {address.rpartition(".")[0] for address in addresses if address}
         amd = (card for card in self.cards if card.vendor == "amd")
-        return [card for card in amd if card.pci.rpartition(".")[0] not in served]
+        return [card for card in amd if card.pci.rpartition(".")[0] not in offered]
 
-    def answer_of(self, source: str) -> Reading | None:
-        """None where that source was not asked."""
+    def reading_of(self, source: str) -> Reading | None:
+        """The reading of that source. None if the source is absent or was not asked."""
         return next((r for r in self.readings if r.source == source and not r.absent), None)
 
-    def gpus_of(self, vendor: Vendor) -> dict[int, Gpu]:
-        """That vendor's GPUs, by their index in `gpus`."""
-        return {index: gpu for index, gpu in enumerate(self.gpus) if gpu.vendor == vendor}
+    def gpus_of(self, vendor: Vendor | None) -> dict[int, Gpu]:
+        """The GPUs of that vendor, or all GPUs for None, by their index in `gpus`."""
+        return {index: gpu for index, gpu in enumerate(self.gpus) if vendor in (None, gpu.vendor)}

@@ -1,8 +1,9 @@
 """A model, as read from the headers of its GGUF files."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from rocmdoctor.facts.finding import Finding
 
 
 class Tensor(NamedTuple):
@@ -23,18 +24,18 @@ class Tensor(NamedTuple):
 
     @property
     def is_input(self) -> bool:
-        """A table that tokens are looked up in. llama.cpp never moves one to a GPU."""
+        """Whether this is a lookup table for tokens. llama.cpp never moves those to a GPU."""
         stem = self.name.partition(".")[0]
         return stem in ("token_embd", "position_embd", "token_types", "per_layer_token_embd")
 
 
-@dataclass(frozen=True)
-class Model:
+class Model(NamedTuple):
     files: tuple[str, ...]
     architecture: str
     name: str
     tensors: tuple[Tensor, ...]
-    settings: Mapping[str, int | Sequence[int]]  # Those under the architecture's name, without it.
+    # The keys that start with the architecture's name. That prefix is removed from them.
+    settings: Mapping[str, int | Sequence[int]]
     tokenizer: str = ""
     vocabulary: int = 0
     eos_token: int | None = None
@@ -42,7 +43,7 @@ class Model:
     unknown_types: tuple[int, ...] = ()
 
     def setting(self, key: str, default: int = 0, *, layer: int = 0) -> int:
-        """A setting, which the file may give for each layer apart."""
+        """The value of a setting. The file may give a separate value for each layer."""
         value = self.settings.get(key, default)
         if not isinstance(value, int):
             value = value[layer] if layer < len(value) else default
@@ -66,6 +67,16 @@ class Model:
 
     @property
     def tied_output(self) -> Tensor | None:
-        """The input table, where it serves as the output matrix too."""
-        ends = {t.name: t for t in self.tensors if t.name in ("token_embd.weight", "output.weight")}
-        return None if "output.weight" in ends else ends.get("token_embd.weight")
+        """The token embedding table, if the model also uses it as the output matrix."""
+        by_name = {tensor.name: tensor for tensor in self.tensors}
+        return None if "output.weight" in by_name else by_name.get("token_embd.weight")
+
+
+class ModelFile(NamedTuple):
+    """What was read about the model of a launch, and about the program's support for it."""
+
+    model: Model | None  # None if llama.cpp cannot load it.
+    # Why llama.cpp cannot load the model, or else damage that llama.cpp would not notice.
+    problem: Finding | None = None
+    program_mentions_fit: bool = False  # The program's file contains the name of --fit's variable.
+    program_lacks_architecture: bool = False

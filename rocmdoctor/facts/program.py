@@ -1,26 +1,35 @@
-"""A program, as read from its files. Snapshots store these fields: add, never rename."""
+"""A program, as read from its files. Snapshots store these fields, so never rename one."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from rocmdoctor.facts.machine import Vendor
-from rocmdoctor.text import file_name
+from rocmdoctor.text.wording import file_name
 
 BundleFormat = Literal["plain", "ccob1", "ccob2", "ccob3", "kpack", "bare", "fatbin"]
 FolderVariable = Literal["ROCBLAS_TENSILE_LIBPATH", "HIPBLASLT_TENSILE_LIBPATH"]
 
+# Snapshots store a vendor in the places where the rest of the code speaks of a backend.
+_BACKEND_OF_VENDOR: dict[Vendor, str] = {"amd": "hip", "nvidia": "cuda"}
+
 
 @dataclass(frozen=True)
 class Image:
-    """Code for one target: gfx90a:xnack-, gfx11-generic, amdgcnspirv, sm_90a or compute_80."""
+    """The code for one target, such as gfx90a:xnack-, gfx11-generic, sm_90a or compute_80.
+
+    The target of SPIR-V is amdgcnspirv.
+    """
 
     target: str
-    version: int | None = None  # The code object version, or that of PTX or a cubin (87 for 8.7).
+    version: int | None = None  # The version of the code object, PTX or cubin (87 means 8.7).
 
 
 @dataclass(frozen=True)
 class Bundle:
-    """`count` bundles that are alike. The runtime picks one image from each bundle."""
+    """An offload bundle or a fat binary. The runtime picks one image from each of them.
+
+    `count` says how many bundles with this format and these images the file has.
+    """
 
     format: BundleFormat
     images: tuple[Image, ...]
@@ -29,11 +38,11 @@ class Bundle:
 
 @dataclass(frozen=True)
 class CodeFile:
-    """A file with GPU code. Its role says how much of that the program needs:
+    """A file with GPU code. Its role says how much of that code the program needs:
 
-    own, blas   every bundle
-    framework   some bundles; the others are for particular chips
-    library     perhaps none: it is only linked
+    own, blas   The program needs every offload bundle.
+    framework   The program needs only some offload bundles. The others are for particular chips.
+    library     The program is linked to the file, but may need none of its code.
     """
 
     path: str
@@ -46,12 +55,16 @@ class CodeFile:
         return file_name(self.path)
 
     @property
+    def backend(self) -> str:
+        return _BACKEND_OF_VENDOR[self.vendor]
+
+    @property
     def bundle_count(self) -> int:
         return sum(bundle.count for bundle in self.bundles)
 
     @property
     def target_counts(self) -> dict[str, int]:
-        """How many bundles hold each target."""
+        """For each target, the number of offload bundles that have code for it."""
         counts: dict[str, int] = {}
         for bundle in self.bundles:
             for target in dict.fromkeys(image.target for image in bundle.images):
@@ -60,7 +73,7 @@ class CodeFile:
 
     @property
     def targets(self) -> tuple[str, ...]:
-        """Those in every bundle."""
+        """The targets that every offload bundle has code for."""
         total = self.bundle_count
         return tuple(target for target, count in self.target_counts.items() if count == total)
 
@@ -70,63 +83,76 @@ class TensileFolder:
     """The kernel files that a loaded rocBLAS or hipBLASLt will look for."""
 
     path: str
-    targets: tuple[str, ...] = ()  # Those with an index file.
+    targets: tuple[str, ...] = ()  # The targets that have an index file.
     exists: bool = True
-    variable: FolderVariable | None = None  # The one that chose the folder, if one did.
-    default: "TensileFolder | None" = None  # What would be used without that variable.
-    shared_index: bool = False  # It has an index that names no target.
-    incomplete: tuple[str, ...] = ()  # Targets whose index is empty, or has no kernel files.
+    variable: FolderVariable | None = None  # The variable that selected this folder, if any.
+    default: "TensileFolder | None" = None  # The folder that is used without that variable.
+    shared_index: bool = False  # The folder has an index file that names no target.
+    incomplete: tuple[str, ...] = ()  # The targets with an empty index or without kernel files.
 
 
 @dataclass(frozen=True)
 class HipRuntime:
+    """The HIP library that a program loads."""
+
     path: str
-    version: str | None = None  # HIP's own, which left ROCm's at 7.15.
+    version: str | None = None  # HIP's own version. From 7.15 on, it differs from ROCm's.
     is_debians: bool = False  # Debian's builds carry patches, and keep their assertions.
-    version_is_floor: bool = False  # It is this version or a later one of the same major.
-    hsa_version: str | None = None  # Of the HSA runtime's library, as 1.13.0.
-    refuses_spirv: bool = False  # Its comgr cannot compile it. Looked into only where there is any.
+    version_is_floor: bool = False  # The real version may be later, with the same major number.
+    hsa_version: str | None = None  # The version of the HSA runtime's library, such as 1.13.0.
+    # Its comgr library cannot compile SPIR-V. This is checked only if the program contains SPIR-V.
+    refuses_spirv: bool = False
 
 
 @dataclass(frozen=True)
 class MissingLibrary:
-    """`fatal` stops the program; otherwise it goes on without that GPU back end."""
+    """A library that the program needs and that was not found.
+
+    If `fatal` is True, the program cannot start. Otherwise it runs without one GPU backend.
+    """
 
     name: str
     needed_by: str
     fatal: bool
-    vendor: Vendor | None = None  # Whose GPUs are lost for it.
-    found_in: str | None = None  # A folder off the search path that has it.
+    vendor: Vendor | None = None  # The vendor whose GPUs cannot be used without the library.
+    found_in: str | None = None  # A folder that has the library but is not on the search path.
+
+    @property
+    def backend(self) -> str | None:
+        return _BACKEND_OF_VENDOR[self.vendor] if self.vendor else None
 
 
 CPU = "cpu"  # Stands for the CPU in a list of chips.
-HELPERS = ("quantize", "tokenize", "gguf", "gguf-split", "gguf-hash", "fit-params")
-# These keep each library of one release in a folder of its own.
+# These package managers keep each library of one release in a separate folder.
 PACKAGE_STORES = ("/nix/store/", "/gnu/store/", "/spack/", "/_rocm_sdk_")
 
 
 @dataclass(frozen=True)
 class Program:
+    """A program, a library or a Python package, with the GPU code and libraries that it loads."""
+
     path: str
     kind: Literal["executable", "library", "package", "installed"] = "executable"
     code: tuple[CodeFile, ...] = ()
-    libraries: tuple[str, ...] = ()  # All that it loads, in order, plugins included.
-    plugins: tuple[str, ...] = ()  # Those of `libraries` that no DT_NEEDED names.
+    libraries: tuple[str, ...] = ()  # All libraries and plugins that it loads, in order.
+    plugins: tuple[str, ...] = ()  # The `libraries` that no DT_NEEDED entry names.
     missing: tuple[MissingLibrary, ...] = ()
     hip: HipRuntime | None = None
     rocblas: TensileFolder | None = None
     hipblaslt: TensileFolder | None = None
-    cuda_version: str | None = None  # Of the CUDA runtime that it loads.
-    other_backends: tuple[str, ...] = ()  # vulkan, sycl, opencl, metal ...
+    cuda_version: str | None = None  # The version of the CUDA runtime that it loads.
+    other_backends: tuple[str, ...] = ()  # Such as vulkan, sycl, opencl or metal.
     uses_ggml: bool = False
-    may_load_more: bool = False  # It shows no GPU code, but opens libraries or starts programs.
-    skips_igpus: bool | None = False  # Leaves an iGPU unused beside a discrete GPU; None: unknown.
+    may_load_more: bool = False  # It has no GPU code, but it opens libraries or starts programs.
+    # Whether it leaves an integrated GPU unused if there is a discrete GPU. None if unknown.
+    skips_igpus: bool | None = False
     started_by: str | None = None  # The script, interpreter or wrapper that will load it.
-    guessed_for: str | None = None  # The script or wrapper that this only stands in for.
-    unread: tuple[str, ...] = ()  # Why a file that it loads could not be read.
+    # The script or wrapper that the user named, if this program is only a guess at what it loads.
+    guessed_for: str | None = None
+    unread: tuple[str, ...] = ()  # The reasons why some files that it loads could not be read.
     called: str = ""  # The name that the user typed.
     rocm_files: tuple[str, ...] = ()  # ROCm's core libraries, with links resolved.
-    has_launcher: bool = False  # It is started by a bundle's script, which plans by itself.
+    has_launcher: bool = False  # It is started by a package's launcher, which makes its own plan.
     wrong_results_on: tuple[str, ...] = ()  # The chips on which its build's smoke test failed.
 
     @property
@@ -134,14 +160,18 @@ class Program:
         return file_name(self.path)
 
     @property
-    def is_helper(self) -> bool:
-        """One of llama.cpp's tools that loads the GPU code and launches none of it."""
-        return self.name.removeprefix("llama-") in HELPERS
+    def compiled_backends(self) -> tuple[str, ...]:
+        """Its backends whose code is compiled for particular GPUs, with HIP first."""
+        found = {file.backend for file in self.code}
+        if self.rocblas or self.hip:
+            found.add("hip")
+        return tuple(name for name in _BACKEND_OF_VENDOR.values() if name in found)
 
     @property
-    def vendors(self) -> tuple[Vendor, ...]:
-        """Whose GPUs it has code for, AMD first."""
-        found = {file.vendor for file in self.code}
-        found |= {"amd"} if self.rocblas or self.hip else set()
-        both: tuple[Vendor, ...] = ("amd", "nvidia")
-        return tuple(vendor for vendor in both if vendor in found)
+    def backends(self) -> tuple[str, ...]:
+        return (*self.compiled_backends, *self.other_backends)
+
+    @property
+    def lost_backends(self) -> set[str]:
+        """The backends that it cannot load, because a library is missing."""
+        return {library.backend for library in self.missing if library.backend}

@@ -1,1 +1,1 @@
-"""Reads a model's header, never its weights."""
+"""Reads and checks the header of a GGUF model, without loading the weights."""

@@ -1,4 +1,8 @@
-"""Finds the traces of a bad download. llama.cpp loads such a file, and writes garbage."""
+"""Detects a model whose download went wrong. llama.cpp loads such a file and writes garbage.
+
+A "hole" is a range of a file that has no space on the disk, and reads as zeros. A "norm" is a
+tensor of normalization weights.
+"""
 
 import bisect
 import contextlib
@@ -11,23 +15,23 @@ from typing import NamedTuple
 from rocmdoctor.binaries.blob import Blob
 from rocmdoctor.facts.model import Tensor
 from rocmdoctor.gguf.header import Header
-from rocmdoctor.text import file_name, size_text
+from rocmdoctor.text.wording import file_name, size_text
 
-# These downloaders write into the file under its final name, and remove the marker at the end.
+# These tools download to the final file name. They keep a marker file until they have finished.
 _MARKERS = {".aria2": "aria2", ".st": "axel", ".lftp-pget-status": "lftp"}
-_RESUME = "Run the same download again to finish it, or delete the file and start again."
+_RESUME = "Run the same download again to finish it, or delete the file and download it again."
 
-_BLOCK = 4096  # A hole begins and ends at a multiple of this; zeros around it may reach further.
-_MOST_HOLES = 100_000
-_MOST_PROBED_HOLES = 2
-_MOST_SAMPLES = 16
+_BLOCK = 4096  # A hole begins and ends at a multiple of this. There may be more zeros around it.
+_MAX_HOLES = 100_000
+_MAX_PROBED_HOLES = 2
+_MAX_SAMPLES = 16
 _SAMPLE_BYTES = 64
-_FEWEST_ROWS = 4
-_CHANCE_ZEROS = 32  # A row of real weights may begin or end with fewer zero bytes than this.
+_MIN_ROWS = 4
+_MIN_SUSPICIOUS_ZEROS = 32  # A row of real weights may begin or end with fewer zeros than this.
 
 
 class Damage(NamedTuple):
-    problem: str  # Worded to follow the file's name.
+    problem: str  # The rest of a sentence that begins with the file's name.
     fix: str
 
 
@@ -41,59 +45,64 @@ class _Hole(NamedTuple):
 
 
 def find_damage(path: str, file: Blob, header: Header) -> Damage | None:
-    """It reads 1 KB of the weights, and a few KB more around holes."""
+    """This reads only 1 KB of the weights, and a few KB more around holes."""
     for stem, (ending, tool) in itertools.product((path, os.path.realpath(path)), _MARKERS.items()):
         if os.path.isfile(marker := stem + ending):
             return Damage(
-                f"is an unfinished download: {tool} has left {file_name(marker)} beside it",
-                f"{_RESUME} If its SHA-256 already matches the publisher's, delete "
-                f"{file_name(marker)}.",
+                f"is an unfinished download: {tool} has left {file_name(marker)} next to it",
+                f"{_RESUME} If the model's SHA-256 checksum already matches the published one, "
+                f"delete {file_name(marker)}.",
             )
     if file.size > header.padded_bytes:
         return Damage(
-            f"is damaged: it has {file.size:,} bytes, which is more than its header describes "
-            f"({header.file_bytes:,}). That happens when a download is added to an earlier one",
+            f"is damaged: it has {file.size:,} bytes, but its header describes only "
+            f"{header.file_bytes:,}. This happens when a download is appended to an earlier one",
             "Delete the file and download it again.",
         )
     holes = list(_holes(file, header.offsets[0])) if header.offsets else []
-    if _lack_weights(holes, file, header):
+    if _are_missing_weights(holes, file, header):
         return Damage(
             f"is an unfinished download: {size_text(sum(hole.size for hole in holes))} of its "
             "weights were never written",
             _RESUME,
         )
-    if name := _blank_norm(file, header):
+    if name := _norm_in_zeros(file, header):
         return Damage(
             f"is an unfinished download: its weights around {name} were never written", _RESUME
         )
     return None
 
 
-def _blank_norm(file: Blob, header: Header) -> str | None:
-    """Finds long gaps that are not holes: a copy fills holes, and ext4 hides some once read."""
+def _norm_in_zeros(file: Blob, header: Header) -> str | None:
+    """The name of a norm that lies in a long run of zeros, if there is one.
 
-    def is_blank(start: int) -> bool:
+    This finds gaps that are not holes. Copying a file fills its holes, and ext4 hides some holes
+    after they have been read.
+    """
+
+    def is_all_zeros(start: int) -> bool:
         return not any(file.after(min(start, file.size)).head(_SAMPLE_BYTES))
 
-    if not header.offsets or is_blank(header.offsets[0]):
-        return None  # Zeros are a gap only in a model that begins with real weights.
+    if not header.offsets or is_all_zeros(header.offsets[0]):
+        return None  # Zeros count as a gap only if the model begins with real weights.
     norms = [pair for pair in zip(header.tensors, header.offsets, strict=True) if _is_norm(pair[0])]
-    for norm, start in norms[:: -math.ceil(len(norms) / _MOST_SAMPLES) or 1]:
-        if all(map(is_blank, (start, max(start - _SAMPLE_BYTES, 0), start + norm.size))):
+    step = max(math.ceil(len(norms) / _MAX_SAMPLES), 1)
+    for norm, start in norms[::-step]:
+        if all(map(is_all_zeros, (start, max(start - _SAMPLE_BYTES, 0), start + norm.size))):
             return norm.name
     return None
 
 
 def _is_norm(tensor: Tensor) -> bool:
-    """Its weights scale a whole layer, so they are never all zero."""
+    """The weights of a norm scale a whole layer, so they are never all zero."""
     return tensor.name.endswith("norm.weight")
 
 
 def _holes(file: Blob, start: int) -> Iterator[_Hole]:
-    """A system that cannot tell where the holes are reports none."""
+    """Yields the holes after `start`, or nothing if the system cannot report holes."""
     descriptor = file.file.fileno()
     with contextlib.suppress(AttributeError, OSError):
-        for _ in range(_MOST_HOLES):
+        for _ in range(_MAX_HOLES):
             if (start := os.lseek(descriptor, start, os.SEEK_HOLE)) >= file.size:
                 return
             end = file.size
@@ -103,28 +112,31 @@ def _holes(file: Blob, start: int) -> Iterator[_Hole]:
             start = end
 
 
-def _lack_weights(holes: Sequence[_Hole], file: Blob, header: Header) -> bool:
-    """A file system may store true zeros as holes, so a hole alone proves nothing.
+def _are_missing_weights(holes: Sequence[_Hole], file: Blob, header: Header) -> bool:
+    """Whether the holes are parts of the model that were never downloaded.
 
-    True zeros fill whole rows, and never the weights of a norm. A download stops at any byte.
+    A file system may also store real zeros as holes. But real zeros fill whole rows and never
+    fill a norm, while a download can stop at any byte.
     """
     largest_first = sorted(holes, key=lambda hole: -hole.size)
-    if fatal := next((hole for hole in largest_first if _is_too_wide(hole, header)), None):
+    if fatal := next(
+        (hole for hole in largest_first if _covers_required_weights(hole, header)), None
+    ):
         return _reads_as_zeros(fatal, file)
-    doubtful = (hole for hole in largest_first if not _fills_tensors(hole, header))
+    doubtful = (hole for hole in largest_first if not _covers_whole_tensors(hole, header))
     return any(
-        _cuts_a_row(hole, file, header) and _reads_as_zeros(hole, file)
-        for hole in itertools.islice(doubtful, _MOST_PROBED_HOLES)
+        _splits_a_row(hole, file, header) and _reads_as_zeros(hole, file)
+        for hole in itertools.islice(doubtful, _MAX_PROBED_HOLES)
     )
 
 
 def _reads_as_zeros(hole: _Hole, file: Blob) -> bool:
-    """A network file system may call it a hole when it has not yet fetched that part."""
+    """A network file system may report a hole for a part that it has not fetched yet."""
     return not any(file.after(hole.start + hole.size // 2).head(min(hole.size // 2, 256)))
 
 
-def _is_too_wide(hole: _Hole, header: Header) -> bool:
-    """Whether it takes in all the weights, or all those of a norm."""
+def _covers_required_weights(hole: _Hole, header: Header) -> bool:
+    """Whether the hole covers all the weights of the model, or all the weights of a norm."""
     if hole.start < header.offsets[0] + _BLOCK and hole.end >= header.file_bytes:
         return True
     first = bisect.bisect_left(header.offsets, hole.start)
@@ -137,7 +149,7 @@ def _is_too_wide(hole: _Hole, header: Header) -> bool:
     )
 
 
-def _fills_tensors(hole: _Hole, header: Header) -> bool:
+def _covers_whole_tensors(hole: _Hole, header: Header) -> bool:
     (_, first_at), (last, last_at) = (
         _tensor_at(hole.start, header),
         _tensor_at(hole.end - 1, header),
@@ -145,20 +157,26 @@ def _fills_tensors(hole: _Hole, header: Header) -> bool:
     return hole.start - first_at < _BLOCK and last_at + last.size - hole.end < _BLOCK
 
 
-def _cuts_a_row(hole: _Hole, file: Blob, header: Header) -> bool:
+def _splits_a_row(hole: _Hole, file: Blob, header: Header) -> bool:
     """Whether the run of zeros around the hole begins or ends in the middle of a row."""
-    if hole.size < _FEWEST_ROWS * _row_bytes(_tensor_at(hole.start, header)[0]):
+    if hole.size < _MIN_ROWS * _row_bytes(_tensor_at(hole.start, header)[0]):
         return False
     if after := file.after(hole.end).head(_BLOCK):
         zeros = len(after) - len(after.lstrip(b"\0"))
-        if zeros < len(after) and _place_in_row(hole.end + zeros, header)[0] >= _CHANCE_ZEROS:
+        if (
+            zeros < len(after)
+            and _bytes_around_in_row(hole.end + zeros, header)[0] >= _MIN_SUSPICIOUS_ZEROS
+        ):
             return True
     start = max(hole.start - _BLOCK, header.offsets[0])
     written = len(file.read(start, hole.start - start, "the weights").rstrip(b"\0"))
-    return written > 0 and _place_in_row(start + written - 1, header)[1] >= _CHANCE_ZEROS
+    return (
+        written > 0
+        and _bytes_around_in_row(start + written - 1, header)[1] >= _MIN_SUSPICIOUS_ZEROS
+    )
 
 
-def _place_in_row(position: int, header: Header) -> tuple[int, int]:
+def _bytes_around_in_row(position: int, header: Header) -> tuple[int, int]:
     """How many bytes of its row lie before the byte at that position, and how many after it."""
     tensor, offset = _tensor_at(position, header)
     before = (position - offset) % (row := _row_bytes(tensor))

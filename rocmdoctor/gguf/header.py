@@ -8,37 +8,37 @@ from typing import NamedTuple
 
 from rocmdoctor.binaries.blob import Blob
 from rocmdoctor.facts.model import Tensor
-from rocmdoctor.gguf.tensor_types import tensor_types
+from rocmdoctor.facts.tensor_types import tensor_types
 
 MAGIC = b"GGUF"
 
 MAX_HEADER_BYTES = 256 << 20
 MAX_KEYS = 1 << 16
 MAX_TENSORS = 1 << 18
-MAX_ARRAY_ITEMS = 1 << 23  # In all arrays together.
+MAX_ARRAY_ITEMS = 1 << 23  # This is the limit for all arrays together.
 
 _MAX_KEY_BYTES = 65535
-_MAX_NAME_BYTES = 127  # ggml allows 63, and some forks twice that.
+_MAX_NAME_BYTES = 127  # ggml allows 63, and some forks allow twice as many.
 _MAX_DIMENSIONS = 4
-_MAX_TYPE_NUMBER = 1023  # Forks number their own types in the hundreds.
+_MAX_TYPE_NUMBER = 1023  # Forks give their own types numbers of three digits.
 _KEPT_TEXT_BYTES = 256
-_SMALLEST_READ = 4096
-_LARGEST_READ = 1 << 20
+_MIN_READ_BYTES = 4096
+_MAX_READ_BYTES = 1 << 20
 
 _NUMBER_CODES = dict(enumerate("BbHhIifB")) | {10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
 _LENGTH = struct.Struct("<Q")
 
-# An array of strings is skipped: a range of its length stands for it.
+# An array of strings is not read. Its value is a `range` of the same length.
 Value = int | float | str | Sequence[int] | Sequence[float]
 
 
 class HeaderError(Exception):
-    """What is wrong with the file, worded to follow its name."""
+    """The header is invalid. The text is the rest of a sentence that begins with the file name."""
 
 
 class UnsupportedError(HeaderError):
-    """The file is sound, in a form that llama.cpp does not read."""
+    """The file is not damaged, but llama.cpp does not read its format."""
 
 
 class Header(NamedTuple):
@@ -46,8 +46,8 @@ class Header(NamedTuple):
     tensors: list[Tensor]
     unknown_types: set[int]
     offsets: list[int]  # Where each tensor starts in the file.
-    file_bytes: int  # What the whole file must hold.
-    padded_bytes: int  # The same, with the padding that may follow the last tensor.
+    file_bytes: int  # The size that the complete file must have.
+    padded_bytes: int  # The same size, plus the padding that may follow the last tensor.
 
 
 class _Entry(NamedTuple):
@@ -58,7 +58,7 @@ class _Entry(NamedTuple):
 
 
 class _Cursor:
-    """Reads a window at a time. Mapping the file would need its whole size in address space."""
+    """Reads a file in small pieces. mmap would need address space for the whole file."""
 
     def __init__(self, file: Blob) -> None:
         self.file = file
@@ -67,11 +67,11 @@ class _Cursor:
         self._window, self._window_start = b"", 0
 
     def peek(self, start: int, size: int) -> bytes:
-        """Fewer bytes only at the end of the file."""
+        """Returns `size` bytes, or fewer at the end of the file. The position does not change."""
         offset = start - self._window_start
         if offset + size > len(self._window):
             kept = self._window[offset:]
-            more = self.file.after(start + len(kept)).head(max(size - len(kept), _SMALLEST_READ))
+            more = self.file.after(start + len(kept)).head(max(size - len(kept), _MIN_READ_BYTES))
             self._window, self._window_start, offset = kept + more, start, 0
         return self._window[offset : offset + size]
 
@@ -79,40 +79,40 @@ class _Cursor:
         return self.peek(self.skip(size), size)
 
     def skip(self, size: int) -> int:
-        """Move on, and return where the skipped bytes start."""
+        """Moves the position forward, and returns the previous position."""
         self.at += size
         if self.at > self.file.size:
-            raise HeaderError("is cut short or damaged: its header runs past the end of the file")
+            raise HeaderError("is incomplete or damaged: its header goes past the end of the file")
         if self.at > MAX_HEADER_BYTES:
-            raise HeaderError(f"is damaged: its header runs past {MAX_HEADER_BYTES >> 20} MiB")
+            raise HeaderError(f"is damaged: its header is larger than {MAX_HEADER_BYTES >> 20} MiB")
         return self.at - size
 
     def numbers(self, code: str, count: int = 1) -> tuple[int, ...]:
         layout = f"<{count}{code}"
         return struct.unpack(layout, self.take(struct.calcsize(layout)))
 
-    def count(self, what: str, most: int, code: str = "Q") -> int:
+    def count(self, what: str, limit: int, code: str = "Q") -> int:
         (count,) = self.numbers(code)
-        if count > most:
-            raise HeaderError(f"is damaged: its header claims {count:,} {what}")
+        if count > limit:
+            raise HeaderError(f"is damaged: in its header, {what} is too large ({count:,})")
         return count
 
-    def text(self, size: int, kept: int) -> str:
-        return self.peek(self.skip(size), min(size, kept)).decode(errors="replace")
+    def text(self, size: int, max_bytes: int) -> str:
+        return self.peek(self.skip(size), min(size, max_bytes)).decode(errors="replace")
 
-    def name(self, most: int) -> str:
-        if not (size := self.count("bytes for a name", most)):
-            raise HeaderError("is damaged: its header holds an empty name")
-        return self.text(size, most)
+    def name(self, limit: int) -> str:
+        if not (size := self.count("the length of a name", limit)):
+            raise HeaderError("is damaged: its header contains an empty name")
+        return self.text(size, limit)
 
     def value(self) -> Value:
         (kind,) = self.numbers("I")
         if kind == _STRING:
-            return self.text(self.count("bytes for a text", MAX_HEADER_BYTES), _KEPT_TEXT_BYTES)
+            return self.text(self.count("the length of a text", MAX_HEADER_BYTES), _KEPT_TEXT_BYTES)
         if kind != _ARRAY:
             return self.numbers(_number_code(kind))[0]
         (kind,) = self.numbers("I")
-        count = self.count("items for a list", self.items_left)
+        count = self.count("the number of list items", self.items_left)
         self.items_left -= count
         if kind == _STRING:
             self.skip_strings(count)
@@ -124,10 +124,12 @@ class _Cursor:
     def skip_strings(self, count: int) -> None:
         length_at = _LENGTH.unpack_from
         while count:
-            # Each string has at least its length, so this much is sure to be header.
-            window, at = self.peek(self.at, min(count * _LENGTH.size, _LARGEST_READ)), 0
+            # Each string has at least a length field, so this cannot read beyond the header.
+            window, at = self.peek(self.at, min(count * _LENGTH.size, _MAX_READ_BYTES)), 0
             skipped = 0
-            try:  # Nearly all of the time goes here, so only the window's end stops the loop.
+            # This loop takes nearly all the time, so it has no bounds check. An exception
+            # stops it at the end of the window.
+            try:
                 for skipped in range(count):  # noqa: B007 (it is read after the loop)
                     at += 8 + length_at(window, at)[0]
                 count = 0
@@ -138,18 +140,18 @@ class _Cursor:
 
 def _number_code(kind: int) -> str:
     if kind not in _NUMBER_CODES:
-        raise HeaderError(f"is damaged: its header holds a value of type {kind}")
+        raise HeaderError(f"is damaged: its header contains a value of the invalid type {kind}")
     return _NUMBER_CODES[kind]
 
 
 def parse_header(file: Blob) -> Header:
-    """At most 4 KiB beyond the header is read."""
+    """Reads at most 4 KiB beyond the header."""
     cursor = _Cursor(file)
     cursor.skip(len(MAGIC))
     _check_version(cursor.numbers("I")[0])
-    tensor_count = cursor.count("tensors", MAX_TENSORS)
+    tensor_count = cursor.count("the number of tensors", MAX_TENSORS)
     metadata: dict[str, Value] = {}
-    for _ in range(cursor.count("settings", MAX_KEYS)):
+    for _ in range(cursor.count("the number of settings", MAX_KEYS)):
         if (key := cursor.name(_MAX_KEY_BYTES)) in metadata:
             raise HeaderError(f"is damaged: its header sets {key[:80]} twice")
         metadata[key] = cursor.value()
@@ -159,11 +161,13 @@ def parse_header(file: Blob) -> Header:
     if not isinstance(alignment, int) or alignment < 1 or alignment.bit_count() != 1:
         raise HeaderError("is damaged: its alignment is not a power of two")
     data_start = _aligned(cursor.at, alignment)
-    tensors = _sized(entries, alignment, file.size - data_start)
+    tensors = _tensors_with_sizes(entries, alignment, file.size - data_start)
     file_bytes = data_start + entries[-1].offset + tensors[-1].size if entries else cursor.at
     next_name_bytes = int.from_bytes(cursor.peek(cursor.at, 8), "little")
     if file.size > file_bytes + alignment and 0 < next_name_bytes <= _MAX_NAME_BYTES:
-        raise HeaderError(f"is damaged: it holds more than the {tensor_count} tensors it claims")
+        raise HeaderError(
+            f"is damaged: it contains more than the {tensor_count} tensors that its header lists"
+        )
     unknown = {entry.type for entry in entries} - tensor_types().keys()
     offsets = [data_start + entry.offset for entry in entries]
     return Header(metadata, tensors, unknown, offsets, file_bytes, _aligned(file_bytes, alignment))
@@ -173,9 +177,9 @@ def _check_version(version: int) -> None:
     if version in (2 << 24, 3 << 24):
         raise UnsupportedError("is a big-endian GGUF file, made for IBM mainframes")
     if version == 1:
-        raise UnsupportedError("is in version 1 of GGUF, which llama.cpp no longer reads")
+        raise UnsupportedError("uses GGUF version 1, which llama.cpp no longer reads")
     if version not in (2, 3):
-        raise UnsupportedError(f"claims version {version} of GGUF; only 2 and 3 are known")
+        raise UnsupportedError(f"uses GGUF version {version}, but only versions 2 and 3 are known")
 
 
 def _aligned(size: int, alignment: int) -> int:
@@ -184,25 +188,31 @@ def _aligned(size: int, alignment: int) -> int:
 
 def _read_entry(cursor: _Cursor) -> _Entry:
     name = cursor.name(_MAX_NAME_BYTES)
-    shape = cursor.numbers("Q", cursor.count(f"dimensions for {name}", _MAX_DIMENSIONS, "I"))
-    kind = cursor.count(f"as the type of {name}", _MAX_TYPE_NUMBER, "I")
+    dimensions = cursor.count(f"the number of dimensions of {name}", _MAX_DIMENSIONS, "I")
+    shape = cursor.numbers("Q", dimensions)
+    kind = cursor.count(f"the type number of {name}", _MAX_TYPE_NUMBER, "I")
     return _Entry(name, shape or (1,), kind, cursor.numbers("Q")[0])
 
 
-def _sized(entries: list[_Entry], alignment: int, data_bytes: int) -> list[Tensor]:
-    """ggml demands that the tensors follow one another, in the order of the table."""
+def _tensors_with_sizes(entries: list[_Entry], alignment: int, data_bytes: int) -> list[Tensor]:
+    """Adds each tensor's size. ggml requires the tensors to follow each other in table order."""
     tensors, expected = [], 0
     for position, (name, shape, number, offset) in enumerate(entries, start=1):
         if offset != expected:
-            raise HeaderError(f"is damaged: {name} does not start where the tensor before it ends")
+            raise HeaderError(
+                f"is damaged: the tensor {name} does not start where the previous tensor ends"
+            )
         kind = tensor_types().get(number)
         if kind is None:
             end = entries[position].offset if position < len(entries) else data_bytes
             tensors.append(Tensor(name, shape, f"type {number}", max(end - offset, 0)))
         elif not kind.size:
-            raise UnsupportedError(f"holds {kind.name} weights, which llama.cpp no longer reads")
+            raise UnsupportedError(f"contains {kind.name} weights, which llama.cpp no longer reads")
         elif shape[0] % kind.values:
-            raise HeaderError(f"is damaged: the rows of {name} are not whole {kind.name} blocks")
+            raise HeaderError(
+                f"is damaged: the row size of the tensor {name} is not a multiple of the "
+                f"{kind.name} block size"
+            )
         else:
             tensors.append(Tensor(name, shape, kind.name, kind.bytes_of(math.prod(shape))))
         expected = _aligned(offset + tensors[-1].size, alignment)

@@ -1,4 +1,4 @@
-"""Reads a model from its file, or from all the shards of a split one."""
+"""Reads a model from its file, or from all the shards of a split model."""
 
 import array
 import errno
@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rocmdoctor.binaries.blob import Blob
-from rocmdoctor.errors import DoctorError, InputError
+from rocmdoctor.facts.errors import DoctorError, InputError
+from rocmdoctor.facts.fix import Command, Fix, Step
 from rocmdoctor.facts.model import Model
-from rocmdoctor.finding import command, steps
 from rocmdoctor.gguf.download import find_damage
 from rocmdoctor.gguf.header import (
     MAGIC,
@@ -23,12 +23,13 @@ from rocmdoctor.gguf.header import (
     parse_header,
 )
 from rocmdoctor.gguf.lookalikes import DOWNLOAD_AGAIN, HEAD_BYTES, identify
-from rocmdoctor.text import file_name, shell_line, shell_word, size_text
+from rocmdoctor.text.shells import shell_line, shell_word
+from rocmdoctor.text.wording import file_name, size_text
 
 MAX_LAYERS = 4096
 MAX_SHARDS = 9999
 
-_NAME_THE_MODEL = "Name the language model's own .gguf file."
+_USE_THE_MODEL_FILE = "Give the path of the language model's .gguf file."
 
 
 class InvalidModelError(DoctorError):
@@ -36,12 +37,12 @@ class InvalidModelError(DoctorError):
 
     default_id = "model-invalid"
 
-    def __init__(self, path: str, problem: str, fix: str = DOWNLOAD_AGAIN) -> None:
+    def __init__(self, path: str, problem: str, fix: Fix | Step | str = DOWNLOAD_AGAIN) -> None:
         super().__init__(f"{file_name(path)} {problem}.", fix=fix)
 
 
 def read_model(path: str | Path) -> Model:
-    """Raises InvalidModelError, or InputError where there is no file to read."""
+    """Raises InvalidModelError, or InputError if there is no file to read."""
     model, damage = read_model_and_damage(path)
     if damage:
         raise damage[0]
@@ -49,7 +50,7 @@ def read_model(path: str | Path) -> Model:
 
 
 def read_model_and_damage(path: str | Path) -> tuple[Model, list[InvalidModelError]]:
-    """Damage to the weights is returned, not raised: the header still shows whether it will fit."""
+    """Returns damage to the weights instead of raising it, so the memory fit can still be shown."""
     path = os.fspath(path)
     damage: list[InvalidModelError] = []
     first = _read_header(path, damage)
@@ -62,12 +63,12 @@ def read_model_and_damage(path: str | Path) -> tuple[Model, list[InvalidModelErr
         if _integer(shard, "split.no") != number or len(tensors) > MAX_TENSORS:
             raise InvalidModelError(shard_path, f"is not shard {number + 1} of this model")
     if len({tensor.name for tensor in tensors}) < len(tensors):
-        raise InvalidModelError(path, "is damaged: two of its tensors have one name")
+        raise InvalidModelError(path, "is damaged: two of its tensors have the same name")
     if files[1:] and _integer(first, "split.tensors.count") not in (None, len(tensors)):
         raise InvalidModelError(
             path,
-            "and the shards beside it do not make one model",
-            "Download all the shards again, from one release.",
+            "and the other shards in its folder do not belong to the same model",
+            "Download all the shards again, from the same release.",
         )
 
     architecture = _architecture(path, first)
@@ -93,15 +94,17 @@ def read_model_and_damage(path: str | Path) -> tuple[Model, list[InvalidModelErr
         unknown_types=tuple(sorted(unknown_types)),
     )
     if model.layers > MAX_LAYERS:
-        raise InvalidModelError(path, f"is damaged: its header claims {model.layers:,} layers")
+        raise InvalidModelError(
+            path, f"is damaged: its header lists too many layers ({model.layers:,})"
+        )
     return model, damage
 
 
 def _read_header(path: str, damage: list[InvalidModelError]) -> Header:
     try:
-        # Opening a pipe would wait, and reading it would take bytes from the program.
+        # Opening a pipe would block, and reading it would take data away from the program.
         if not stat.S_ISREG(os.stat(path).st_mode):
-            raise InputError(f"{path} is not a file.", fix=_NAME_THE_MODEL)
+            raise InputError(f"{path} is not a file.", fix=_USE_THE_MODEL_FILE)
         with open(path, "rb", buffering=0) as file:
             if not (head := file.read(HEAD_BYTES)).startswith(MAGIC):
                 raise InvalidModelError(path, *identify(path, head))
@@ -113,28 +116,31 @@ def _read_header(path: str, damage: list[InvalidModelError]) -> Header:
         fix = "Check the path of the model." if error.errno == errno.ENOENT else ""
         raise InputError(f"Could not read {path}: {error.strerror}.", fix=fix) from error
     except UnsupportedError as error:
-        fix = "Download a current GGUF file of the model, or convert and quantise it again."
+        fix = "Download a current GGUF file of the model, or convert and quantize it again."
         raise InvalidModelError(path, str(error), fix) from error
     except HeaderError as error:
         raise InvalidModelError(path, str(error)) from error
     if size < header.file_bytes:
         raise InvalidModelError(
             path,
-            f"is truncated: it has {size:,} bytes ({size_text(size)}) of the"
-            f" {header.file_bytes:,} that its header describes",
+            f"is truncated: it has only {size:,} bytes ({size_text(size)}), but its header"
+            f" describes {header.file_bytes:,} bytes",
             _fix_for_truncation(path),
         )
     return header
 
 
-def _fix_for_truncation(path: str) -> str:
+def _fix_for_truncation(path: str) -> Fix | str:
     if piece := re.fullmatch(r"(.+\.gguf)(\.part|-split-)(1of[0-9]+|a)", path, re.DOTALL):
         whole, infix = shell_word(piece[1]), piece[2]
-        return steps(
-            "It is the first of several pieces. Join them:",
-            command(f"cat {whole}{infix}* > {whole}"),
+        return Fix.of(
+            "Join the pieces of the model, because this file is only the first piece:",
+            Command(f"cat {whole}{infix}* > {whole}"),
         )
-    return "Resume the download (curl -C -, wget -c) or start it again; a full disk also does this."
+    return (
+        "Resume the download (curl -C -, wget -c), or download the file again. "
+        "Also check that the disk is not full."
+    )
 
 
 def _shard_paths(path: str, first: Header) -> tuple[str, ...]:
@@ -142,28 +148,28 @@ def _shard_paths(path: str, first: Header) -> tuple[str, ...]:
     if count <= 1:
         return (path,)
     if count > MAX_SHARDS:
-        raise InvalidModelError(path, f"is damaged: its header claims {count:,} shards")
+        raise InvalidModelError(path, f"is damaged: its header lists too many shards ({count:,})")
     number = (_integer(first, "split.no") or 0) + 1
-    own_ending = f"-{number:05}-of-{count:05}.gguf"
-    if not path.endswith(own_ending):
+    expected_ending = f"-{number:05}-of-{count:05}.gguf"
+    if not path.endswith(expected_ending):
         raise InvalidModelError(
             path,
-            f"is shard {number} of {count}, and its name does not lead to the others",
-            f"Give the shards their names back, and name NAME-00001-of-{count:05}.gguf.",
+            f"is shard {number} of {count}, but its file name does not follow the shard pattern",
+            f"Restore the original names of the shards, and use NAME-00001-of-{count:05}.gguf.",
         )
-    stem = path.removesuffix(own_ending)
+    stem = path.removesuffix(expected_ending)
     paths = tuple(f"{stem}-{shard + 1:05}-of-{count:05}.gguf" for shard in range(count))
     if number != 1:
         raise InvalidModelError(
             path,
-            f"is shard {number} of {count}; llama.cpp must be given the first",
-            f"Name {shell_line(paths[:1])} instead.",
+            f"is shard {number} of {count}, but llama.cpp needs the path of the first shard",
+            f"Use {shell_line(paths[:1])} instead.",
         )
     if missing := [shard for shard in paths if not os.path.exists(shard)]:
         raise InvalidModelError(
             path,
             f"is split into {count} shards, and {file_name(missing[0])} is missing"
-            + (f", with {len(missing) - 1} more" if missing[1:] else ""),
+            + (f". In total, {len(missing)} shards are missing" if missing[1:] else ""),
             f"Download all {count} shards into the same folder.",
         )
     return paths
@@ -173,16 +179,20 @@ def _architecture(path: str, header: Header) -> str:
     architecture = _text(header, "general.architecture")
     if _text(header, "general.type") == "adapter":
         raise InvalidModelError(
-            path, "is a LoRA adapter, not a model", f"{_NAME_THE_MODEL} This one goes with --lora."
+            path,
+            "is a LoRA adapter, not a model",
+            f"{_USE_THE_MODEL_FILE} Pass the adapter with --lora.",
         )
     if architecture == "clip":
         raise InvalidModelError(
             path,
             "is a multimodal projector, not a model",
-            f"{_NAME_THE_MODEL} This one goes with --mmproj.",
+            f"{_USE_THE_MODEL_FILE} Pass the projector with --mmproj.",
         )
     if not architecture:
-        raise InvalidModelError(path, "names no architecture, so it is no model", _NAME_THE_MODEL)
+        raise InvalidModelError(
+            path, "is not a model, because its header names no architecture", _USE_THE_MODEL_FILE
+        )
     return architecture
 
 

@@ -1,1 +1,1 @@
-"""Finds the program that the user means, and starts it."""
+"""Finds the program that the user means, and gathers all the facts about its launch."""

@@ -1,100 +1,89 @@
-"""Finds the file that a program's name means."""
+"""Finds a program's file from its name."""
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rocmdoctor.errors import InputError, ProgramNotFoundError
-from rocmdoctor.facts.machine import Machine
+from rocmdoctor.apps.llama_cpp.names import CURRENT_NAMES, may_be_llama_name
+from rocmdoctor.facts.errors import InputError, ProgramNotFoundError
+from rocmdoctor.facts.fix import Fix
+from rocmdoctor.facts.launch import Launch
+from rocmdoctor.launch.reader import Reader
 
-# `main` was llama-cli from June 2024, and has been llama-completion since December 2025.
-# Many other programs have these old names too.
-TODAYS_NAMES = {
-    "main": ("llama-completion", "llama-cli"),
-    "server": ("llama-server",),
-    "perplexity": ("llama-perplexity",),
-}
 _LOCAL_FOLDERS = (".", "build/bin")
 
 
-def find_program(name: str, env: Mapping[str, str], machines: Sequence[Machine] = ()) -> Path:
-    """A path stands for itself. A name is sought on PATH; llama.cpp's, in a few more places.
+def find_program(name: str, launch: Launch, reader: Reader) -> Path:
+    """Returns the absolute path of the program.
 
-    Among stored builds, one is chosen that suits `machines`, or by default this machine.
+    A name with a slash is used as a path. Other names are searched for on PATH. The programs of
+    llama.cpp are also searched for in ".", in build/bin and among the stored builds. If there are
+    several builds, the best one for the reader's machines is chosen.
     """
     if "/" in name:
         try:
             os.stat(name)
         except (FileNotFoundError, NotADirectoryError) as error:
-            raise ProgramNotFoundError(f"{name}: no such file.") from error
+            raise ProgramNotFoundError(f"The file {name} does not exist.") from error
         return Path(name).absolute()
-    on_path = env.get("PATH", os.defpath)
-    found = shutil.which(name, path=on_path)
-    if not found and _is_llamas(name):
-        found = _find_llama_program(name, env, machines)
+    search_path = launch.env.get("PATH", os.defpath)
+    found = shutil.which(name, path=search_path)
+    if not found and may_be_llama_name(name):
+        found = _find_llama_program(name, launch, reader)
     if found:
         return Path(found).absolute()
-    for folder in on_path.split(os.pathsep):  # There, but not executable.
+    # shutil.which skips a file that is not executable. Return it, so that the error can say so.
+    for folder in search_path.split(os.pathsep):
         if name and os.path.isfile(path := os.path.join(folder, name)):
             return Path(path).absolute()
-    hint = f"To mean the file in this folder, write ./{name}" if os.path.isfile(name) else ""
-    if _is_llamas(name):
-        advice = "Give its path, or build llama.cpp with: rocmdoctor build --source DIR"
+    hint = f"To use the file in the current folder, write ./{name}" if os.path.isfile(name) else ""
+    if may_be_llama_name(name):
+        advice = "Give the program's path, or build llama.cpp with: rocmdoctor build --source DIR"
         raise ProgramNotFoundError(
-            f"llama.cpp's {name} is not on PATH, in this folder, in build/bin or among "
-            "rocmdoctor's builds.",
-            fix=f"{advice}\n{hint}".strip(),
+            f"The llama.cpp program {name} was not found. rocmdoctor searched PATH, the current "
+            "folder, build/bin and the stored builds.",
+            fix=Fix.of(advice, hint),
         )
-    raise ProgramNotFoundError(f"{name} is not on PATH.", fix=hint)
+    raise ProgramNotFoundError(f"The program {name} was not found on PATH.", fix=hint)
 
 
-def _is_llamas(name: str) -> bool:
-    return name in TODAYS_NAMES or name == "llama" or name.startswith("llama-")
-
-
-def _find_llama_program(
-    name: str, env: Mapping[str, str], machines: Sequence[Machine]
-) -> str | None:
+def _find_llama_program(name: str, launch: Launch, reader: Reader) -> str | None:
     from rocmdoctor.binaries.llama import is_llama_cpp
-    from rocmdoctor.builders.store import stored_programs
+    from rocmdoctor.store.builds import stored_programs
 
     for path in _executables([name], _LOCAL_FOLDERS):
-        if name not in TODAYS_NAMES or is_llama_cpp(path):
+        if name not in CURRENT_NAMES or is_llama_cpp(path):
             return path
-    renamed = TODAYS_NAMES.get(name, ())
-    installed = _executables(renamed, (env.get("PATH", os.defpath), *_LOCAL_FOLDERS))
-    # Whoever made a build did so because the installed one would not do.
+    renamed = CURRENT_NAMES.get(name, ())
+    installed = _executables(renamed, (launch.env.get("PATH", os.defpath), *_LOCAL_FOLDERS))
+    # Stored builds come first, because users make them when the installed program does not work.
     if stored := stored_programs(name, *renamed):
-        return best_suited([*map(str, stored), *installed], env, machines)
+        return best_program_for_machines([*map(str, stored), *installed], launch, reader)
     return next(installed, None)
 
 
-def _executables(names: Sequence[str], searches: Sequence[str]) -> Iterator[str]:
-    return filter(None, (shutil.which(name, path=search) for search in searches for name in names))
+def _executables(names: Sequence[str], paths: Sequence[str]) -> Iterator[str]:
+    return filter(None, (shutil.which(name, path=path) for path in paths for name in names))
 
 
-def best_suited(
-    paths: Sequence[str], env: Mapping[str, str], machines: Sequence[Machine] = ()
-) -> str:
-    """The first that can use the GPU; else the first that runs on the CPU; else the first."""
+def best_program_for_machines(paths: Sequence[str], launch: Launch, reader: Reader) -> str:
+    """Returns the first program that can use the GPU, or else the first that runs on the CPU."""
     if len(paths) == 1:
         return paths[0]
-    from rocmdoctor.binaries.program import load_program
-    from rocmdoctor.probes.machine import probe
     from rocmdoctor.runtime.suitability import Suitability, suitability
 
-    machines = machines or [probe(env=env)]
     ranks = {}
     for path in paths:
         try:
-            program = load_program(path, env)
+            program = reader.program(os.path.abspath(path), launch)
         except (InputError, OSError):
             ranks[path] = Suitability.FAILS
             continue
-        ranks[path] = max(suitability(machine, program) for machine in machines)
+        ranks[path] = max(suitability(machine, program) for machine in reader.machines(launch))
         if ranks[path] == Suitability.SUITS:
             if program.wrong_results_on and Suitability.LEAVES_GPU_IDLE in ranks.values():
-                del ranks[path]  # The newer build for the CPU was made to replace this one.
+                # This build gives wrong results, and a newer CPU build was made to replace it.
+                del ranks[path]
             break
     return min(ranks, key=ranks.__getitem__)

@@ -1,25 +1,24 @@
-"""Looks through programs such as env, nice and timeout, which only start another program."""
+"""Finds the real program behind wrappers such as env, nice and timeout."""
 
-import contextlib
 import itertools
 import os
 import re
 import shutil
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from rocmdoctor.errors import ProgramNotFoundError
-from rocmdoctor.facts.llama_args import LLAMA_PROGRAM
+from rocmdoctor.apps.llama_cpp.names import PROGRAM_NAME
+from rocmdoctor.facts.errors import ProgramNotFoundError
+from rocmdoctor.facts.launch import CommandLine, Launch
+from rocmdoctor.launch.reader import Reader, in_folder
 from rocmdoctor.launch.resolve import find_program
-from rocmdoctor.runtime.outcomes import Plan
 
 
 class _Syntax(NamedTuple):
-    """Options that are not listed have no value, or have it in the same word."""
+    """A wrapper's options. One that is not listed has no value, or has it in the same word."""
 
     short: str = ""  # The letters of the options that take a value.
-    long: str = ""  # The same for long options, separated by blanks.
+    long: str = ""  # The long options that take a value, separated by spaces.
     operand: str = ""  # Matches the word that may stand between the options and the program.
 
 
@@ -42,102 +41,83 @@ _SYNTAXES = {
     "time": _Syntax("fo", "format output"),
     **dict.fromkeys(("nohup", "setsid", "prlimit", "setarch", "gamemoderun"), _Syntax()),
 }
-# These have too many options to list. Behind them, only a llama.cpp program is recognised.
+# These tools have too many options to list, so only a llama.cpp program is recognised after them.
 _TRACERS = ("strace", "ltrace", "valgrind", "perf", "gdb", "rocgdb")
+# rocmdoctor cannot see which program these tools will start.
+_OPAQUE_WRAPPERS = """
+    sh bash dash zsh ksh fish csh tcsh busybox node perl ruby java julia bun deno dotnet
+    srun salloc sbatch mpirun mpiexec orterun prterun setpriv xargs watch sudo doas runuser su
+    uv uvx pixi conda mamba micromamba make just go cargo tmux screen systemd-run unshare
+    lldb hyperfine apptainer singularity llama-swap
+    chroot nsenter bwrap firejail distrobox-enter toolbox
+""".split()  # noqa: SIM905 (a list would take one line for each word)
 
 
-@dataclass(frozen=True)
-class Command:
-    """A command line, and the program on it that does the work."""
-
-    words: tuple[str, ...]
-    env: Mapping[str, str]  # As that program will get it.
-    position: int = 0  # Of that program's name among the words.
-    folder: str = "."  # Where it will start.
-    # The last env(1) that changes variables: its path, and the position of the word after it.
-    last_env: tuple[str, int] | None = None
-
-    @property
-    def name(self) -> str:
-        return self.words[self.position]
-
-    @property
-    def arguments(self) -> tuple[str, ...]:
-        return self.words[self.position + 1 :]
-
-    def with_program(self, path: str) -> "Command":
-        return replace(self, words=(*self.words[: self.position], path, *self.arguments))
-
-    def with_arguments(self, arguments: Sequence[str]) -> "Command":
-        return replace(self, words=(*self.words[: self.position + 1], *arguments))
-
-    def under(self, plan: Plan) -> list[str]:
-        """The words to start. env(1) could undo the plan, so the plan is repeated after it."""
-        if not self.last_env or not plan.change_count:
-            return list(self.words)
-        env_program, position = self.last_env
-        unset = [word for name in plan.unset for word in ("-u", name)]
-        settings = [f"{name}={value}" for name, value in plan.set.items()]
-        return [*self.words[:position], env_program, *unset, *settings, *self.words[position:]]
+def is_wrapper(name: str) -> bool:
+    """Whether a program with this name only runs another program or a script."""
+    wrappers = (*_SYNTAXES, *_TRACERS, *_OPAQUE_WRAPPERS)
+    return name.rstrip("0123456789.") in wrappers or "ld-linux" in name
 
 
-def real_command(words: Sequence[str], path: str, env: Mapping[str, str]) -> tuple[Command, str]:
-    """Goes through every wrapper. `path` is that of the first word; returns the real program's."""
-    command = Command((path, *words[1:]), env)
-    while inner := _behind_wrapper(command, path):
+def look_through_wrappers(command: CommandLine, launch: Launch, reader: Reader) -> CommandLine:
+    """Returns the command of the real program, or of the first wrapper that cannot be parsed."""
+    while inner := _wrapped_command(command):
         try:
-            with contextlib.chdir(inner.folder):
-                found = os.fspath(find_program(inner.name, inner.env))
+            with in_folder(inner.folder):
+                found = os.fspath(find_program(inner.name, launch._replace(env=inner.env), reader))
         except (ProgramNotFoundError, OSError):
-            break  # The wrapper will say so, or else the words were misread.
+            break  # Either the wrapper will report the error, or its options were misread here.
         if not os.path.isfile(found) or not os.access(found, os.X_OK):
             break
-        # The wrapper looks only on PATH, so it is given the path of what was found elsewhere.
-        finds_it = "/" in inner.name or shutil.which(
-            inner.name, path=inner.env.get("PATH", os.defpath)
-        )
-        command, path = inner if finds_it else inner.with_program(found), found
-    return command, path
+        words, search = list(inner.words), inner.env.get("PATH", os.defpath)
+        if "/" not in inner.name and not shutil.which(inner.name, path=search):
+            words[inner.position] = found  # The wrapper itself looks only on PATH.
+        command = inner._replace(words=tuple(words), path=found)
+    return command
 
 
-def _behind_wrapper(command: Command, path: str) -> Command | None:
-    """The command that the program at `path` will start. None if it is no wrapper, or unclear."""
-    name, words, start = os.path.basename(path), command.words, command.position + 1
+def _wrapped_command(command: CommandLine) -> CommandLine | None:
+    """Returns the command that a wrapper will start, or None if that is not known."""
+    name, words, start = os.path.basename(command.path), command.words, command.position + 1
     if name in _TRACERS:
-        return _behind_tracer(command, start + (name == "perf"))  # perf has a subcommand.
-    if name.startswith("ld-linux"):  # Its options change what is loaded.
-        is_plain = start < len(words) and "/" in words[start] and words[start][0] != "-"
-        return replace(command, position=start) if is_plain else None
+        if name == "perf":
+            start += 1  # The first argument of perf is a subcommand.
+        return _traced_command(command, start)
+    if name.startswith("ld-linux"):  # Its options change what is loaded, so allow no options.
+        has_no_options = start < len(words) and "/" in words[start] and words[start][0] != "-"
+        return command._replace(position=start) if has_no_options else None
     if name not in _SYNTAXES:
         return None
     syntax = _SYNTAXES[name]
     if name == "setarch" and start < len(words) and not words[start].startswith("-"):
         start += 1  # The architecture comes before the options.
-    options, at = _read_options(words, start, syntax)
-    if syntax.operand and at < len(words) and re.fullmatch(syntax.operand, words[at]):
-        at += 1
+    options, index = _read_options(words, start, syntax)
+    if syntax.operand and index < len(words) and re.fullmatch(syntax.operand, words[index]):
+        index += 1
     inner = (
-        _after_env(command, path, options, at) if name == "env" else replace(command, position=at)
+        _command_after_env(command, options, index)
+        if name == "env"
+        else command._replace(position=index)
     )
     return inner if inner and inner.position < len(words) else None
 
 
-def _behind_tracer(command: Command, start: int) -> Command | None:
-    """The first word that is a program counts, and only if it is one of llama.cpp's."""
-    for at, word in enumerate(command.words[start:], start):
+def _traced_command(command: CommandLine, start: int) -> CommandLine | None:
+    """Finds the first word that names a program. Returns None unless it is a llama.cpp program."""
+    for index, word in enumerate(command.words[start:], start):
         if shutil.which(word, path=command.env.get("PATH", os.defpath)):
-            is_llamas = LLAMA_PROGRAM.fullmatch(os.path.basename(word))
-            return replace(command, position=at) if is_llamas else None
+            is_llama = PROGRAM_NAME.fullmatch(os.path.basename(word))
+            return command._replace(position=index) if is_llama else None
     return None
 
 
 def _read_options(
-    words: Sequence[str], at: int, syntax: _Syntax
+    words: Sequence[str], index: int, syntax: _Syntax
 ) -> tuple[list[tuple[str, str]], int]:
-    """As getopt reads them, up to the first other word. Returns them, and that word's position."""
+    """Reads options as getopt does. Returns them, and the position of the next word."""
     options = []
-    while at < len(words) and words[at].startswith("-"):
-        word, at = words[at], at + 1
+    while index < len(words) and words[index].startswith("-"):
+        word, index = words[index], index + 1
         if word == "--":
             break
         if word.startswith("--"):
@@ -151,19 +131,19 @@ def _read_options(
             options += [(flag, "") for flag in flags]
             rest = word[1 + len(flags) :]
             name, value, has_next_word = rest[:1], rest[1:], len(rest) == 1
-        if has_next_word and at < len(words):
-            value, at = words[at], at + 1
+        if has_next_word and index < len(words):
+            value, index = words[index], index + 1
         options.append((name if word != "-" else "-", value))
-    return options, at
+    return options, index
 
 
-def _after_env(
-    command: Command, path: str, options: Sequence[tuple[str, str]], at: int
-) -> Command | None:
+def _command_after_env(
+    command: CommandLine, options: Sequence[tuple[str, str]], index: int
+) -> CommandLine | None:
     env, folder, words = dict(command.env), command.folder, command.words
     changes_variables = False
     for name, value in options:
-        if name in ("S", "split-string"):  # It has a quoting language of its own.
+        if name in ("S", "split-string"):  # rocmdoctor does not parse the quoting of env -S.
             return None
         if name in ("C", "chdir"):
             folder = os.path.join(command.folder, value)
@@ -173,8 +153,8 @@ def _after_env(
         elif name in ("i", "-") or name.startswith("ignore-e"):
             env.clear()
             changes_variables = True
-    while at < len(words) and "=" in words[at]:
-        name, _, value = words[at].partition("=")
-        env[name], at, changes_variables = value, at + 1, True
-    last_env = (path, at) if changes_variables else command.last_env
-    return Command(words, env, at, folder, last_env)
+    while index < len(words) and "=" in words[index]:
+        name, _, value = words[index].partition("=")
+        env[name], index, changes_variables = value, index + 1, True
+    last_env = (command.path, index) if changes_variables else command.last_env
+    return CommandLine(words, command.path, env, index, folder, last_env)

@@ -1,1 +1,1 @@
-"""Runs a build of llama.cpp on a model, to check its answers or to time it."""
+"""Runs a build of llama.cpp on a model, to check the build's results or to measure its speed."""

@@ -1,4 +1,4 @@
-"""Times variants in interleaved rounds, and compares each with the first."""
+"""Measures the variants in turn, for several rounds, and compares each with the first variant."""
 
 import math
 import re
@@ -6,13 +6,13 @@ import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from rocmdoctor.facts.changes import Changes, command_with_changes
+from rocmdoctor.facts.finding import Finding
 from rocmdoctor.facts.model import Model
-from rocmdoctor.finding import Finding
 from rocmdoctor.measure.build import ToolError
 from rocmdoctor.measure.llama_bench import Speeds, Workload, run_llama_bench
 from rocmdoctor.measure.ratios import Ratio, paired_ratio
 from rocmdoctor.measure.variants import Variant
-from rocmdoctor.text import shell_line
 
 _ON_GPU = Workload(prompt_tokens=512, generated_tokens=128, repetitions=3)
 _ON_CPU = Workload(prompt_tokens=64, generated_tokens=32, repetitions=1)
@@ -27,13 +27,13 @@ class Speed:
 
 @dataclass(frozen=True)
 class Row:
-    """One variant's result. The speeds are None where it failed, or computed wrongly."""
+    """One variant's result. The speeds are None if the variant failed or gave wrong results."""
 
     number: int
     program: str
     device: str
     options: list[str]
-    environment: dict[str, str | None]
+    changes: Changes
     prompt: Speed | None = None
     generation: Speed | None = None
     ceiling_tokens_per_second: float | None = None
@@ -48,21 +48,21 @@ class Report:
     rounds: int
     confidence: float
     results: list[Row]
-    best: int | None  # A row's number.
-    command: str | None  # Runs the model as that row did.
+    best: int | None  # The number of the best row.
+    command: str | None  # This command runs the model with the settings of the best row.
     findings: list[Finding]
 
 
 def choose_workload(
     variants: Sequence[Variant], prompt: int | None, answer: int | None
 ) -> Workload:
-    usual = _ON_GPU if all(variant.on_gpu for variant in variants if variant.usable) else _ON_CPU
-    # A batch size shows only on a prompt that fills it.
+    default = _ON_GPU if all(variant.on_gpu for variant in variants if variant.usable) else _ON_CPU
+    # A batch size affects the speed only if the prompt is long enough to fill the batch.
     batches = [int(v.settings.options.get(flag, 0)) for v in variants for flag in ("-b", "-ub")]
     return Workload(
-        prompt or max(usual.prompt_tokens, *batches),
-        answer or usual.generated_tokens,
-        usual.repetitions,
+        prompt or max(default.prompt_tokens, *batches),
+        answer or default.generated_tokens,
+        default.repetitions,
     )
 
 
@@ -74,8 +74,11 @@ def run_rounds(
     progress: Callable[[str], None],
 ) -> None:
     for number in range(rounds):
-        # Every other round runs backwards, so that a steady drift favours nobody.
-        order = [variant for variant in variants[:: -1 if number % 2 else 1] if variant.usable]
+        order = [variant for variant in variants if variant.usable]
+        # Every second round runs backwards, so that a steady change in the machine's speed does
+        # not favour any variant.
+        if number % 2:
+            order.reverse()
         if order:
             progress(f"Round {number + 1} of {rounds}")
         for variant in order:
@@ -90,16 +93,16 @@ def run_rounds(
 
 
 def result_rows(variants: Sequence[Variant]) -> list[Row]:
-    """The baseline is the first variant that has speeds."""
+    """One row for each variant. The baseline is the first variant that could be measured."""
     timed = [variant for variant in variants if variant.usable]
     comparisons = len(Speeds._fields) * (len(timed) - 1)
 
     def speed(variant: Variant, kind: str) -> Speed | None:
         if not variant.usable:
             return None
-        own, base = ([getattr(each, kind) for each in v.rounds] for v in (variant, timed[0]))
-        ratio = None if variant is timed[0] else paired_ratio(own, base, comparisons)
-        return Speed(statistics.geometric_mean(own), own, ratio)
+        speeds, baseline = ([getattr(each, kind) for each in v.rounds] for v in (variant, timed[0]))
+        ratio = None if variant is timed[0] else paired_ratio(speeds, baseline, comparisons)
+        return Speed(statistics.geometric_mean(speeds), speeds, ratio)
 
     rows = []
     for number, variant in enumerate(variants, start=1):
@@ -122,30 +125,24 @@ def result_rows(variants: Sequence[Variant]) -> list[Row]:
 
 
 def best_row(rows: Sequence[Row]) -> Row | None:
-    """The baseline, unless another gains over it in the differences that can be measured."""
+    """The fastest row, counting only measurable differences. The baseline wins a tie."""
 
     def gain(row: Row) -> float:
         ratios = [speed.against_baseline for speed in (row.prompt, row.generation) if speed]
-        shown = [r.ratio for r in ratios if r and r.verdict != "no measurable difference"]
-        return math.prod(shown)
+        measurable = [r.ratio for r in ratios if r and r.verdict != "no measurable difference"]
+        return math.prod(measurable)
 
     return max((row for row in rows if row.generation), key=gain, default=None)
 
 
 def command_line(variant: Variant, model: Model) -> str:
-    """Runs the model as the variant did."""
+    """A shell command that runs the model with the variant's build and settings."""
     build, options = variant.build, dict(variant.settings.options)
     program = build.tool("llama-server", "llama-cli", "llama-completion") or build.program
     if variant.on_gpu:
         options.setdefault("-ngl", str(variant.fit.gpu_layers))
     words = [word for pair in options.items() for word in pair]
     if "-fa" in options and not re.search(r"--flash-attn +[\[<]on", build.help_text(program)):
-        at = words.index("-fa")  # Until August 2025 it was a plain switch.
-        words[at : at + 2] = ["-fa"] if options["-fa"] == "on" else []
-    unset = [
-        word for name, value in build.changes.items() if value is None for word in ("-u", name)
-    ]
-    assigned = {name: value for name, value in build.changes.items() if value is not None}
-    return shell_line(
-        [*(["env", *unset] if unset else []), program, "-m", model.path, *words], assigned
-    )
+        position = words.index("-fa")  # Until August 2025, -fa took no value.
+        words[position : position + 2] = ["-fa"] if options["-fa"] == "on" else []
+    return command_with_changes([str(program), "-m", model.path, *words], build.changes)

@@ -1,78 +1,82 @@
-"""A build of llama.cpp under its plan: its tools, and the environment to run them in."""
+"""A build of llama.cpp with its plan applied: its tools, and the environment to run them in."""
 
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rocmdoctor.binaries.loader import read_dynamic
-from rocmdoctor.binaries.program import load_program
-from rocmdoctor.builders.store import find_builds
-from rocmdoctor.checks.logs.diagnose import diagnose
-from rocmdoctor.checks.verdict import Verdict, assess
-from rocmdoctor.errors import DoctorError, InputError
-from rocmdoctor.facts.llama_args import LlamaArgs
+from rocmdoctor.apps.llama_cpp.arguments import LlamaArgs
+from rocmdoctor.apps.llama_cpp.names import old_names_of
+from rocmdoctor.checks.assess import assess
+from rocmdoctor.checks.verdict import Verdict
+from rocmdoctor.facts.changes import Changes, changes_between
+from rocmdoctor.facts.errors import DoctorError, InputError
+from rocmdoctor.facts.finding import Finding, has_error
+from rocmdoctor.facts.fix import SetEnv
+from rocmdoctor.facts.launch import Launch
 from rocmdoctor.facts.model import Model
-from rocmdoctor.finding import Finding, has_error
-from rocmdoctor.launch.resolve import best_suited, find_program
-from rocmdoctor.model_review import fit_under
-from rocmdoctor.probes.machine import probe
-from rocmdoctor.process import Completed, run_tool
-from rocmdoctor.runtime.outcomes import Outcome
-from rocmdoctor.text import GIB, listing
+from rocmdoctor.facts.outcomes import Outcome
+from rocmdoctor.launch.gather import gather
+from rocmdoctor.launch.reader import Reader
+from rocmdoctor.launch.resolve import best_program_for_machines, find_program
+from rocmdoctor.logs.diagnose import diagnose
+from rocmdoctor.runtime.fit.devices import fit_for
+from rocmdoctor.store.builds import bin_folders_of_builds
+from rocmdoctor.system import processes
+from rocmdoctor.system.results import Completed
+from rocmdoctor.text.wording import GIB, listing
 
 _HELP_SECONDS = 60
 _SECONDS_PER_RUN = _SECONDS_PER_GIB = 120
 _QUOTED_LINES = 3
-_OLD_NAMES = {"llama-perplexity": "perplexity", "llama-server": "server", "llama-cli": "main"}
-_ALL_LAYERS = 999  # Older builds know neither "all" nor -1.
+_ALL_LAYERS = 999  # Older builds do not accept "all" or -1.
 
 
 @dataclass(frozen=True)
 class Build:
     program: Path
     verdict: Verdict
-    outcome: Outcome  # Under `env`.
+    outcome: Outcome  # The predicted outcome with `env`.
     env: dict[str, str]
-    changes: dict[str, str | None]  # How `env` differs from the user's; None is unset.
+    changes: Changes  # The differences from the user's environment, and the variables of a sweep.
 
     @property
     def known_wrong_results(self) -> list[Finding]:
-        """What the smoke test found when rocmdoctor made this build."""
+        """The wrong results that the smoke test found when rocmdoctor made this build."""
         return [finding for finding in self.verdict.findings if finding.id == "wrong-results"]
 
     def tool(self, *names: str) -> Path | None:
         return tool_beside(self.program, names)
 
     def help_text(self, tool: Path) -> str:
-        """The only sure way to learn which options a build has."""
-        return run_tool([tool, "--help"], timeout=_HELP_SECONDS, env=self.env).output
+        """The output of --help, which is the only reliable way to learn a build's options."""
+        return processes.run_tool([tool, "--help"], timeout=_HELP_SECONDS, env=self.env).output
 
     def gpu_layers(self, model: Model, context: int) -> int:
-        """All, or as many as fit."""
-        fit = fit_under(self.verdict, model, LlamaArgs(("-c", str(context))))
-        most = fit.max_gpu_layers
-        return _ALL_LAYERS if most is None or most == fit.all_layers else most
+        """The value for -ngl: all layers, or as many layers as fit in the GPU's memory."""
+        fit = fit_for(self.verdict, model, LlamaArgs(("-c", str(context))))
+        max_layers = fit.max_gpu_layers
+        return _ALL_LAYERS if max_layers is None or max_layers == fit.all_layers else max_layers
 
 
 class ToolError(DoctorError):
-    """A tool of the build gave no result; `findings` say why."""
+    """A tool of the build gave no result. `findings` has the reasons."""
 
     def __init__(self, tool: Path, run: Completed, build: Build, *, on_gpu: bool) -> None:
         lines = [line for line in run.output.splitlines() if line.strip()]
         if run.timed_out:
             ending = "did not finish in time"
         else:
-            ending = f"ended with status {run.status}" if run.status else "gave no result"
+            ending = f"failed with exit status {run.status}" if run.status else "gave no result"
         super().__init__(
-            f"{tool.name} {ending} on the {'GPU' if on_gpu else 'CPU'}.",
+            f"{tool.name} {ending} when it ran on the {'GPU' if on_gpu else 'CPU'}.",
             id="gpu-hang" if run.timed_out and on_gpu else "step-failed",
             evidence=[line[:200] for line in lines[-_QUOTED_LINES:]],
         )
         verdict = build.verdict if on_gpu else None
         causes = diagnose(lines, failed=True, on_cpu=not on_gpu, verdict=verdict)
-        known = [c for c in causes if c.severity == "error" and c.id != "log-not-recognised"]
-        self.findings: list[Finding] = known or [self.finding]
+        known_causes = [c for c in causes if c.severity == "error" and c.id != "log-not-recognised"]
+        self.findings: list[Finding] = known_causes or [self.finding]
 
 
 def time_limit(model: Model) -> float:
@@ -80,50 +84,58 @@ def time_limit(model: Model) -> float:
 
 
 def find_in_build(name: str, tools: Sequence[str], environ: Mapping[str, str]) -> Path:
-    """A program of a build, which is named by a program, a folder, or as it is stored."""
-    folders = [Path(name)] if os.path.isdir(name) else find_builds(name)
+    """Finds a program in a build. `name` is a program, a folder or the name of a stored build."""
+    folders = [Path(name)] if os.path.isdir(name) else bin_folders_of_builds(name)
     if not folders:
-        return find_program(name, environ).absolute()
-    found = (_tool_in((folder, folder / "bin", folder / "build/bin"), tools) for folder in folders)
+        return find_program(name, Launch(environ), Reader()).absolute()
+    found = (
+        _find_tool((folder, folder / "bin", folder / "build/bin"), tools) for folder in folders
+    )
     if paths := [str(path.absolute()) for path in found if path]:
-        return Path(best_suited(paths, environ))
+        return Path(best_program_for_machines(paths, Launch(environ), Reader()))
     raise InputError(
-        f"{name} holds no {listing(tools, 'or')}.",
-        fix="Name the folder of a build of llama.cpp, or one of its programs.",
+        f"{name} does not contain {listing(tools, 'or')}.",
+        fix="Give the folder of a llama.cpp build, or one of the programs in that build.",
     )
 
 
 def tool_beside(program: Path, names: Sequence[str]) -> Path | None:
-    """The first of these in the program's own folder, under its name or its old one."""
-    return _tool_in((program.resolve().parent, program.parent), names)
+    """The first of the named tools that is in the program's folder. Old tool names also count."""
+    return _find_tool((program.resolve().parent, program.parent), names)
 
 
-def _tool_in(folders: Sequence[Path], names: Sequence[str]) -> Path | None:
-    spellings = [spelling for name in names for spelling in (name, _OLD_NAMES.get(name, name))]
+def _find_tool(folders: Sequence[Path], names: Sequence[str]) -> Path | None:
+    spellings = [spelling for name in names for spelling in (name, *old_names_of(name))]
     paths = (folder / spelling for spelling in spellings for folder in folders)
     return next((path for path in paths if path.is_file() and os.access(path, os.X_OK)), None)
 
 
 def plan_build(
-    path: Path, environ: Mapping[str, str], chosen: Mapping[str, str], *, allow_risky: bool
+    path: Path, environ: Mapping[str, str], forced_env: Mapping[str, str], *, allow_risky: bool
 ) -> Build:
-    """`chosen` are variables to use whatever the plan says; an empty one is unset."""
+    """The variables in `forced_env` take priority over the plan. An empty value unsets one."""
 
-    def assess_under(env: dict[str, str]) -> Verdict:
-        # What a wrapper script starts cannot be known, so it runs as it is.
-        program = load_program(path, env) if read_dynamic(str(path)) else None
-        return assess(probe(env=env), program, allow_risky=allow_risky)
+    def assess_with(env: dict[str, str]) -> Verdict:
+        facts = gather(Launch(env, program=str(path)))
+        if facts.program and facts.program.started_by:
+            # A script can start any program, so rocmdoctor makes no plan for a script.
+            facts = facts._replace(program=None)
+        return assess(facts, allow_risky=allow_risky)
 
-    # These would change the model or the devices behind the options that are passed.
-    own = {name: value for name, value in environ.items() if not name.startswith("LLAMA_ARG_")}
-    verdict = assess_under(own)
-    env = verdict.plan.apply(own) if verdict.plan else own
-    outcome = (verdict.plan or verdict.prediction).outcome
-    if chosen:
-        env = {name: value for name, value in {**env, **chosen}.items() if chosen.get(name) != ""}
-        verdict = replace(assess_under(env), plan=None)
+    # LLAMA_ARG_ variables could change the model or the devices that the tools use.
+    user_env = {name: value for name, value in environ.items() if not name.startswith("LLAMA_ARG_")}
+    verdict = assess_with(user_env)
+    env = verdict.plan.apply(user_env) if verdict.plan else user_env
+    outcome = verdict.planned.outcome
+    if forced_env:
+        env = {
+            name: value
+            for name, value in {**env, **forced_env}.items()
+            if forced_env.get(name) != ""
+        }
+        verdict = replace(assess_with(env), plan=None)
         outcome = verdict.prediction.outcome
         if outcome != "cpu" and has_error(verdict.findings):
             outcome = "fails"
-    changed = [name for name in {**own, **env} if own.get(name) != env.get(name)]
-    return Build(path, verdict, outcome, env, {n: env.get(n) for n in [*changed, *chosen]})
+    unchanged = (SetEnv(n, env.get(n)) for n in forced_env if user_env.get(n) == env.get(n))
+    return Build(path, verdict, outcome, env, (*changes_between(user_env, env), *unchanged))

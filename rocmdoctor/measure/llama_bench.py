@@ -1,4 +1,4 @@
-"""One run of a build's own llama-bench."""
+"""Runs a build's llama-bench once, and reads the speeds from its output."""
 
 import json
 import math
@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from rocmdoctor.errors import InputError
+from rocmdoctor.facts.errors import InputError
 from rocmdoctor.facts.model import Model
 from rocmdoctor.measure.build import Build, ToolError, find_in_build, time_limit, tool_beside
 from rocmdoctor.measure.sweep import Settings
-from rocmdoctor.process import run_tool
+from rocmdoctor.system import processes
 
 TOOL = "llama-bench"
 
@@ -22,11 +22,11 @@ _SLOWEST_TOKENS_PER_SECOND = 4
 class Workload(NamedTuple):
     prompt_tokens: int
     generated_tokens: int
-    repetitions: int  # Within one run.
+    repetitions: int  # How often one run of llama-bench repeats each test.
 
 
 class Speeds(NamedTuple):
-    """In tokens a second."""
+    """Both speeds are in tokens per second."""
 
     prompt: float
     generation: float
@@ -36,19 +36,25 @@ def find_llama_bench(build: str, environ: Mapping[str, str]) -> Path:
     program = find_in_build(build, [TOOL], environ)
     if tool := program if program.name.startswith(TOOL) else tool_beside(program, [TOOL]):
         return tool
-    raise InputError(f"There is no {TOOL} beside {program}.", fix="Build or install it too.")
+    raise InputError(
+        f"There is no {TOOL} in the same folder as {program}.",
+        fix=f"Build or install {TOOL} too.",
+    )
 
 
 def run_llama_bench(
     build: Build, model: Model, settings: Settings, workload: Workload, *, on_gpu: bool
 ) -> Speeds:
     if "," in model.path:
-        raise InputError(f"{TOOL} reads the comma in {model.path} as a list.", fix="Rename it.")
-    # Older builds take only 1 and 0 here, and read "on" as 0 without a word.
+        raise InputError(
+            f"The path {model.path} contains a comma, so {TOOL} would read it as a list of models.",
+            fix="Rename the file or folder so that the path has no comma.",
+        )
+    # Older builds accept only 1 and 0 for a switch. They silently read "on" as 0.
     words = [{"on": "1", "off": "0"}.get(word, word) for word in settings.words]
     prompt, generated, repetitions = map(str, workload)
     tokens = (workload.prompt_tokens + workload.generated_tokens) * workload.repetitions
-    run = run_tool(
+    run = processes.run_tool(
         [
             build.program,
             "-m",
@@ -72,7 +78,8 @@ def run_llama_bench(
 
 
 def parse_speeds(stdout: str) -> Speeds | None:
-    start = re.search(r"^\[\s*\{", stdout, re.MULTILINE)  # A back end may have printed first.
+    # A backend may print other text before the JSON.
+    start = re.search(r"^\[\s*\{", stdout, re.MULTILINE)
     try:
         tests, _ = json.JSONDecoder().raw_decode(stdout, start.start() if start else 0)
         medians = {

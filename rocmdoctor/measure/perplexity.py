@@ -1,4 +1,4 @@
-"""Takes a model's token probabilities from the file that llama-perplexity saves them in."""
+"""Gets a model's token probabilities from the file that llama-perplexity writes."""
 
 import math
 import re
@@ -10,7 +10,7 @@ from typing import IO
 from rocmdoctor.measure.agreement import KEPT_TOKENS, Guess, Reading
 from rocmdoctor.measure.build import ToolError, time_limit
 from rocmdoctor.measure.trial import CONTEXT, TEXT, Trial, devices_in
-from rocmdoctor.process import run_tool
+from rocmdoctor.system import processes
 
 SAVE_OPTION = "--kl-divergence-base"
 
@@ -22,15 +22,15 @@ _MAX_COUNT = 1 << 22
 def read_by_perplexity(trial: Trial) -> Reading:
     chunks = "2" if trial.batch > 1 else "1"
     with tempfile.TemporaryDirectory(prefix="rocmdoctor-") as folder:
-        saved = Path(folder, "logits")
-        run = run_tool(
-            [*trial.argv(CONTEXT), "-f", TEXT, "--chunks", chunks, SAVE_OPTION, saved],
+        logits_file = Path(folder, "logits")
+        run = processes.run_tool(
+            [*trial.argv(CONTEXT), "-f", TEXT, "--chunks", chunks, SAVE_OPTION, logits_file],
             timeout=time_limit(trial.model),
             env=trial.env,
         )
         guesses = []
-        if run.ok and saved.exists():
-            with saved.open("rb") as stream:
+        if run.ok and logits_file.exists():
+            with logits_file.open("rb") as stream:
                 guesses = parse_logits(stream)
     if not guesses:
         raise ToolError(trial.tool, run, trial.build, on_gpu=trial.on_gpu)
@@ -39,7 +39,10 @@ def read_by_perplexity(trial: Trial) -> Reading:
 
 
 def parse_logits(stream: IO[bytes]) -> list[Guess]:
-    """Empty for a file that is not whole. Each chunk has rows for its second half."""
+    """Returns an empty list if the file is incomplete.
+
+    The file has rows only for the second half of each chunk of text.
+    """
     try:
         magic, context, vocabulary, chunks = _HEADER.unpack(stream.read(_HEADER.size))
         if magic != b"_logits_" or max(vocabulary, context * chunks, chunks) > _MAX_COUNT:
@@ -49,22 +52,22 @@ def parse_logits(stream: IO[bytes]) -> list[Guess]:
         return []
     row_bytes = _ROW_HEAD.size + 2 * (vocabulary + vocabulary % 2)
     guesses = []
-    for place, token in enumerate(tokens):
-        if place % context > context // 2:
+    for position, token in enumerate(tokens):
+        if position % context > context // 2:
             if len(row := stream.read(row_bytes)) < row_bytes:
                 return []
-            guesses.append(Guess(token, _likeliest(row)))
+            guesses.append(Guess(token, _likeliest_tokens(row)))
     return guesses
 
 
-def _likeliest(row: bytes) -> dict[int, float]:
-    """A row is a scale and a floor, then each token's log-probability as a 16-bit level."""
+def _likeliest_tokens(row: bytes) -> dict[int, float]:
+    """A row has a scale and a minimum, and then each token's log-probability as a 16-bit number."""
     scale, floor = _ROW_HEAD.unpack_from(row)
     if not (0 < scale < 1 and -math.inf < floor <= 0):
         return {}
     low, high = row[_ROW_HEAD.size :: 2], row[_ROW_HEAD.size + 1 :: 2]
     found: dict[int, float] = {}
-    # Searching the high bytes from the top down spares a Python loop over the vocabulary.
+    # Searching for the largest high bytes first avoids a slow Python loop over the vocabulary.
     for byte in range(255, 0, -1):
         token = -1
         while len(found) < KEPT_TOKENS and (token := high.find(byte, token + 1)) >= 0:

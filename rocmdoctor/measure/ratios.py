@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-CONFIDENCE = 0.99  # That all the intervals of one report hold together.
+CONFIDENCE = 0.99  # The probability that all the intervals in one report are correct together.
 
 _ANGLE_STEPS = 1 << 30
 
@@ -21,9 +21,9 @@ class Ratio:
 
 
 def paired_ratio(speeds: Sequence[float], baseline: Sequence[float], comparisons: int) -> Ratio:
-    """Student's interval on each round's log ratio, widened by Bonferroni for `comparisons`.
+    """Student's t interval of the rounds' log ratios, with the Bonferroni correction.
 
-    Whatever slows a whole round down, such as heat or another program, cancels in its ratio.
+    If heat or another program slows down a whole round, the ratio in that round stays the same.
     """
     logs = [math.log(speed / base) for speed, base in zip(speeds, baseline, strict=True)]
     mean, error = statistics.fmean(logs), statistics.stdev(logs) / math.sqrt(len(logs))
@@ -37,18 +37,25 @@ def paired_ratio(speeds: Sequence[float], baseline: Sequence[float], comparisons
     )
 
 
-def student_limit(confidence: float, freedom: int) -> float:
-    """The t for which Student's distribution has `confidence` between -t and t."""
+def student_limit(confidence: float, degrees_of_freedom: int) -> float:
+    """The t for which Student's distribution has the probability `confidence` between -t and t."""
     step = math.pi / 2 / _ANGLE_STEPS
-    steps = bisect.bisect(range(_ANGLE_STEPS), confidence, key=lambda n: _share(n * step, freedom))
-    return math.sqrt(freedom) * math.tan(steps * step)
+    steps = bisect.bisect(
+        range(_ANGLE_STEPS),
+        confidence,
+        key=lambda n: _probability_within(n * step, degrees_of_freedom),
+    )
+    return math.sqrt(degrees_of_freedom) * math.tan(steps * step)
 
 
-def _share(angle: float, freedom: int) -> float:
-    """The share within t, where tan(angle) is t / sqrt(freedom): a finite series in cos(angle)."""
-    odd = freedom % 2
+def _probability_within(angle: float, degrees_of_freedom: int) -> float:
+    """The probability between -t and t, computed as a finite series in cos(angle).
+
+    The angle is defined by tan(angle) = t / sqrt(degrees_of_freedom).
+    """
+    odd = degrees_of_freedom % 2
     total, term = 0.0, math.cos(angle) ** odd
-    for power in range(odd, freedom - 1, 2):
+    for power in range(odd, degrees_of_freedom - 1, 2):
         total += term
         term *= math.cos(angle) ** 2 * (power + 1) / (power + 2)
     total *= math.sin(angle)

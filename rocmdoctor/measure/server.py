@@ -1,4 +1,4 @@
-"""Takes a model's token probabilities from a llama-server that is started on loopback."""
+"""Gets a model's token probabilities from a llama-server that listens on the loopback address."""
 
 import contextlib
 import http.client
@@ -15,8 +15,9 @@ from typing import Any
 from rocmdoctor.measure.agreement import KEPT_TOKENS, Guess, Reading
 from rocmdoctor.measure.build import ToolError, time_limit
 from rocmdoctor.measure.trial import CONTEXT, TEXT, Trial, devices_in
-from rocmdoctor.process import KEPT_OUTPUT_BYTES, Completed, started
-from rocmdoctor.text import shell_line
+from rocmdoctor.system import processes
+from rocmdoctor.system.results import Completed
+from rocmdoctor.text.shells import shell_line
 
 _HOST = "127.0.0.1"
 _STEPS = 128
@@ -30,7 +31,7 @@ class _Client:
     key: str
     deadline: float
 
-    def ask(self, path: str, body: object = None) -> tuple[int, Any]:
+    def request(self, path: str, body: object = None) -> tuple[int, Any]:
         if (seconds := self.deadline - time.monotonic()) <= 0:
             raise TimeoutError
         # Unlike urllib, http.client never goes through a proxy that the environment names.
@@ -46,7 +47,7 @@ class _Client:
 
 
 def read_by_server(trial: Trial) -> Reading:
-    """One long prompt, and then the text token by token, as in generation."""
+    """Sends one long prompt, and then adds one token at a time, as generation does."""
     with socket.create_server((_HOST, 0)) as unused:
         port = unused.getsockname()[1]
     client = _Client(port, secrets.token_hex(16), time.monotonic() + time_limit(trial.model))
@@ -55,17 +56,17 @@ def read_by_server(trial: Trial) -> Reading:
     guesses: list[Guess] = []
     status: int | None = 0
     with tempfile.TemporaryFile() as log:
-        with started(argv, env=env, stdout=log, stderr=log) as server:
+        with processes.running_process(argv, env=env, stdout=log, stderr=log) as server:
             try:
                 _wait_until_ready(client, server)
-                guesses = _follow_text(client)
+                guesses = _predict_text(client)
             except TimeoutError:
                 status = None
             except (OSError, http.client.HTTPException, ValueError, LookupError, TypeError):
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     status = server.wait(_EXIT_SECONDS)
         log.seek(0)
-        output = log.read(KEPT_OUTPUT_BYTES).decode(errors="replace")
+        output = log.read(processes.KEPT_OUTPUT_BYTES).decode(errors="replace")
     if not guesses:
         run = Completed(shell_line(argv), status, output, "")
         raise ToolError(trial.tool, run, trial.build, on_gpu=trial.on_gpu)
@@ -75,27 +76,29 @@ def read_by_server(trial: Trial) -> Reading:
 def _wait_until_ready(client: _Client, server: "subprocess.Popen[bytes]") -> None:
     while server.poll() is None:
         with contextlib.suppress(ConnectionError):
-            if client.ask("/health")[0] == http.HTTPStatus.OK:
+            if client.request("/health")[0] == http.HTTPStatus.OK:
                 return
         time.sleep(_POLL_SECONDS)
     raise ConnectionError
 
 
-def _follow_text(client: _Client) -> list[Guess]:
+def _predict_text(client: _Client) -> list[Guess]:
     text = TEXT.read_text(encoding="utf-8")
-    tokens = client.ask("/tokenize", {"content": text, "add_special": True})[1]["tokens"]
-    request = {"n_predict": 1, "n_probs": KEPT_TOKENS, "temperature": 0, "cache_prompt": True}
+    tokens = client.request("/tokenize", {"content": text, "add_special": True})[1]["tokens"]
+    options = {"n_predict": 1, "n_probs": KEPT_TOKENS, "temperature": 0, "cache_prompt": True}
     return [
         Guess(
-            tokens[end], likeliest(*client.ask("/completion", {**request, "prompt": tokens[:end]}))
+            tokens[end],
+            likeliest_tokens(*client.request("/completion", {**options, "prompt": tokens[:end]})),
         )
         for end in range(CONTEXT, CONTEXT + _STEPS)
     ]
 
 
-def likeliest(status: int, reply: Any) -> dict[int, float]:
-    """Raises LookupError or TypeError for a reply in a form that is not known."""
-    # The server fails on, or leaves out, a token that is not valid text; garbage often is not.
+def likeliest_tokens(status: int, reply: Any) -> dict[int, float]:
+    """Raises LookupError or TypeError if the reply has an unknown format."""
+    # If a token is not valid text, the server returns an error or omits the token. This often
+    # happens when the model's output is garbage.
     if status == http.HTTPStatus.INTERNAL_SERVER_ERROR:
         return {}
     if "content" in reply and not reply.get("completion_probabilities"):

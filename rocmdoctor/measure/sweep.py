@@ -1,4 +1,4 @@
-"""The run-time settings that bench can vary, and every combination of those asked for."""
+"""Parses --sweep: the settings that bench can vary, and all combinations of their values."""
 
 import difflib
 import itertools
@@ -7,8 +7,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rocmdoctor.errors import InputError
-from rocmdoctor.runtime.fit_options import CACHE_TYPES
+from rocmdoctor.facts.errors import InputError
+from rocmdoctor.runtime.fit.options import CACHE_TYPES
 
 MAX_VARIANTS = 32
 
@@ -20,7 +20,7 @@ _SWITCH_WORDS = {"1": "on", "true": "on", "0": "off", "false": "off"}
 
 
 class _Option(NamedTuple):
-    flag: str  # The same in llama-bench and in the other programs.
+    flag: str  # llama-bench and the other programs use the same flag.
     names: tuple[str, ...]
     pattern: str
     example: str
@@ -41,7 +41,7 @@ _OPTIONS = (
 
 
 class Settings(NamedTuple):
-    options: dict[str, str]  # By flag.
+    options: dict[str, str]  # The keys are flags, such as "-t".
     env: dict[str, str]  # An empty value unsets the variable.
 
     @property
@@ -55,7 +55,7 @@ def parse_sweeps(sweeps: Sequence[str]) -> list[Settings]:
     for sweep in sweeps:
         name, values = _parse_sweep(sweep)
         choices[name] = list(dict.fromkeys([*choices.get(name, []), *values]))
-    require_few(math.prod(map(len, choices.values())))
+    require_few_variants(math.prod(map(len, choices.values())))
     combinations = [
         dict(zip(choices, row, strict=True)) for row in itertools.product(*choices.values())
     ]
@@ -68,11 +68,12 @@ def parse_sweeps(sweeps: Sequence[str]) -> list[Settings]:
     ]
 
 
-def require_few(variants: int) -> None:
+def require_few_variants(variants: int) -> None:
     if variants > MAX_VARIANTS:
         raise InputError(
-            f"That makes {variants} combinations; bench takes at most {MAX_VARIANTS}.",
-            fix="Sweep one setting at a time.",
+            f"You asked for {variants} combinations of builds and settings, but bench can compare "
+            f"at most {MAX_VARIANTS}.",
+            fix="Use --sweep for only one setting at a time.",
         )
 
 
@@ -80,23 +81,27 @@ def _parse_sweep(sweep: str) -> tuple[str, list[str]]:
     name, equals, listed = (part.strip() for part in sweep.partition("="))
     values = [value.strip() for value in listed.split(",")]
     if not equals or not any(values):
-        raise InputError(f"--sweep {sweep} names no values.", fix="Write it as threads=4,8.")
+        raise InputError(
+            f"--sweep {sweep} has no values.",
+            fix="Write the name of the setting and its values, for example threads=4,8.",
+        )
     by_name = {n: option for option in _OPTIONS for n in (*option.names, option.flag[1:])}
     typed = name.lstrip("-").lower().replace("_", "-")
     if not (option := by_name.get(typed)):
         if re.fullmatch(_VARIABLE, name):
             return name, values
-        near = difflib.get_close_matches(typed, by_name, n=1)
+        close_matches = difflib.get_close_matches(typed, by_name, n=1)
         known = ", ".join(option.names[0] for option in _OPTIONS)
-        raise InputError(
-            f"'{name}' is not a setting that bench can sweep.",
-            fix=f"Did you mean {near[0]}?" if near else f"Use {known}, or a VARIABLE_NAME.",
-        )
+        if close_matches:
+            fix = f"Did you mean {close_matches[0]}?"
+        else:
+            fix = f"Use the name of an environment variable, or one of these settings: {known}."
+        raise InputError(f"'{name}' is not a setting that --sweep can change.", fix=fix)
     values = [value if option.flag == "-dev" else value.lower() for value in values if value]
     if option.flag == "-fa":
         values = [_SWITCH_WORDS.get(value, value) for value in values]
     for value in values:
         if not re.fullmatch(option.pattern, value):
-            fix = f"Write it as {option.names[0]}={option.example}."
-            raise InputError(f"'{value}' is not a value for {name}.", fix=fix)
+            fix = f"Write the values as in this example: {option.names[0]}={option.example}."
+            raise InputError(f"'{value}' is not a valid value for {name}.", fix=fix)
     return option.flag, values

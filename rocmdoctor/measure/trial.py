@@ -5,21 +5,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rocmdoctor import data
+from rocmdoctor.backends.table import BACKENDS
 from rocmdoctor.facts.model import Model
 from rocmdoctor.measure.build import Build
 
 TEXT = Path(data.__file__).with_name("verify_text.txt")
 
-# A batch this long is past the matrix-vector kernels and reaches rocBLAS. A context holds two,
-# because some faults show only from the second.
+# With a batch of this size, llama.cpp uses rocBLAS instead of its matrix-vector kernels. The
+# context holds two batches, because some faults appear only from the second batch on.
 BATCH = 128
 CONTEXT = 2 * BATCH
 
 _NO_GPUS = {
-    "HIP_VISIBLE_DEVICES": "-1",
-    "CUDA_VISIBLE_DEVICES": "-1",
-    "GGML_VK_VISIBLE_DEVICES": "",
+    name: value for backend in BACKENDS.values() for name, value in backend.hide_all.items()
 }
+_NO_GPUS["GGML_VK_VISIBLE_DEVICES"] = ""
 _GPU_BUFFER = re.compile(r"tensors: +([A-Za-z]+[0-9]+) (?:model )?buffer size")
 
 
@@ -41,21 +41,23 @@ class Trial:
         argv = [str(self.tool), "-m", self.model.path, "-ngl", str(layers), "-c", str(context)]
         argv += (
             ["-b", str(context), "-ub", str(self.batch)]
-            if self.has("-ub")
+            if self.has_option("-ub")
             else ["-b", str(self.batch)]
         )
-        if not self.on_gpu and self.has("--device"):
+        if not self.on_gpu and self.has_option("--device"):
             argv += ["--device", "none"]
-        if self.has("--log-verbosity"):  # Today's builds name the devices only at this level.
+        # Current builds print the names of the devices only at this log level.
+        if self.has_option("--log-verbosity"):
             argv += ["--log-verbosity", "4"]
-        if self.has("--log-test"):  # Such an old build would overwrite llama.log in this folder.
+        # Old builds, which have --log-test, would overwrite llama.log in the current folder.
+        if self.has_option("--log-test"):
             argv.append("--log-disable")
         return argv
 
-    def has(self, option: str) -> bool:
+    def has_option(self, option: str) -> bool:
         return option in self.help_text.replace(",", " ").split()
 
 
 def devices_in(log: str) -> tuple[str, ...]:
-    """The GPUs that llama.cpp says it put weights on."""
+    """The GPUs that hold weights, according to llama.cpp's log."""
     return tuple(dict.fromkeys(_GPU_BUFFER.findall(log)))

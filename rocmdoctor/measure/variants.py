@@ -1,26 +1,26 @@
-"""What bench compares: each build under each setting, admitted once its results are right."""
+"""Prepares the variants that bench compares, and checks that they compute correct results."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from rocmdoctor.facts.llama_args import LlamaArgs
+from rocmdoctor.apps.llama_cpp.arguments import LlamaArgs
+from rocmdoctor.facts.finding import Finding, has_error
 from rocmdoctor.facts.model import Model
-from rocmdoctor.finding import Finding, has_error
 from rocmdoctor.measure.build import Build, plan_build
 from rocmdoctor.measure.llama_bench import Speeds
 from rocmdoctor.measure.sweep import Settings
 from rocmdoctor.measure.verify import NoToolError, verify
-from rocmdoctor.model_review import fit_under
-from rocmdoctor.runtime.fit import Fit
+from rocmdoctor.runtime.fit.devices import fit_for
+from rocmdoctor.runtime.fit.placement import Fit
 
-# Enough for llama-bench's usual prompt and answer.
+# This context size is enough for llama-bench's default prompt and answer.
 _CONTEXT = 1024
 
 
 @dataclass
 class Variant:
-    """`findings` with an error among them mean that it gets no speed."""
+    """One build with one combination of settings. It is not measured if `findings` has an error."""
 
     build: Build
     settings: Settings
@@ -28,7 +28,7 @@ class Variant:
     on_gpu: bool
     findings: list[Finding]
     rounds: list[Speeds] = field(default_factory=list)
-    ceiling: float | None = None  # Generated tokens a second.
+    ceiling: float | None = None  # The unit is generated tokens per second.
 
     @property
     def usable(self) -> bool:
@@ -58,21 +58,24 @@ def prepare_variants(
                 if key not in checks:
                     checks[key] = _check_results(build, model, progress)
                 on_gpu, findings = checks[key]
-            variants.append(_variant(build, settings, model, on_gpu, list(findings)))
+            variants.append(_make_variant(build, settings, model, on_gpu, list(findings)))
     return variants
 
 
 def _check_results(
     build: Build, model: Model, progress: Callable[[str], None]
 ) -> tuple[bool, list[Finding]]:
-    """Whether the build computes on a GPU, and what is wrong with that."""
+    """Returns whether the build computes on a GPU, and the problems that were found."""
     if has_error(build.known_wrong_results):
         return build.outcome != "cpu", build.known_wrong_results
     if build.outcome == "cpu":
-        # Why a GPU build is timed on the CPU is worth knowing, but does not stop the timing.
+        # The user should know why a GPU build runs on the CPU. The errors become warnings, so that
+        # the build is still measured.
         program, errors = build.verdict.program, build.verdict.findings
-        unused = program and program.code and build.verdict.machine.gpus
-        return False, [replace(e, severity="warning") for e in errors if unused and has_error([e])]
+        has_unused_gpu = program and program.code and build.verdict.machine.gpus
+        return False, [
+            replace(e, severity="warning") for e in errors if has_unused_gpu and has_error([e])
+        ]
     try:
         result = verify(build, model, progress)
     except NoToolError as error:
@@ -82,16 +85,16 @@ def _check_results(
     return result.status == "passed", result.findings if build.outcome == "gpu" else []
 
 
-def _variant(
+def _make_variant(
     build: Build, settings: Settings, model: Model, on_gpu: bool, findings: list[Finding]
 ) -> Variant:
     def fit_with(settings: Settings) -> Fit:
         words = ("-c", str(_CONTEXT), *settings.words, *(() if on_gpu else ("-dev", "none")))
-        return fit_under(build.verdict, model, LlamaArgs(words))
+        return fit_for(build.verdict, model, LlamaArgs(words))
 
     fit = fit_with(settings)
-    most = fit.max_gpu_layers
-    if "-ngl" not in settings.options and most is not None and most < fit.all_layers:
-        settings = Settings({**settings.options, "-ngl": str(most)}, settings.env)
+    max_layers = fit.max_gpu_layers
+    if "-ngl" not in settings.options and max_layers is not None and max_layers < fit.all_layers:
+        settings = Settings({**settings.options, "-ngl": str(max_layers)}, settings.env)
         fit = fit_with(settings)
     return Variant(build, settings, fit, on_gpu, findings)

@@ -1,26 +1,27 @@
-"""Runs one build on the CPU and on the GPU, and says whether they agree."""
+"""Runs one build on the CPU and on the GPU, and checks whether the results agree."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from rocmdoctor.checks.model_results import wrong_results
-from rocmdoctor.errors import InputError
+from rocmdoctor.facts.errors import InputError
+from rocmdoctor.facts.finding import Finding, worst_first
+from rocmdoctor.facts.fix import Fix
 from rocmdoctor.facts.model import Model
-from rocmdoctor.finding import Finding, worst_first
 from rocmdoctor.measure import agreement
 from rocmdoctor.measure.agreement import Comparison, Reading
 from rocmdoctor.measure.build import Build, ToolError
 from rocmdoctor.measure.perplexity import SAVE_OPTION, read_by_perplexity
 from rocmdoctor.measure.server import read_by_server
 from rocmdoctor.measure.trial import Trial
-from rocmdoctor.text import file_name
+from rocmdoctor.text.wording import file_name
 
 TOOLS = ("llama-perplexity", "llama-server")
 
 
 class NoToolError(InputError):
-    """The build has nothing that gives token probabilities."""
+    """The build has no tool that can report token probabilities."""
 
 
 @dataclass(frozen=True)
@@ -49,21 +50,21 @@ def _compare_with_cpu(build: Build, model: Model, progress: Callable[[str], None
     if read is read_by_server:
         trials = {"prompt and generation": on_gpu}
     try:
-        # The GPU goes first: where it crashes, the slow run on the CPU is spared.
+        # The GPU runs first. If that run crashes, the slow run on the CPU is not needed.
         progress(f"Running {on_gpu.tool.name} on the GPU")
         readings = {work: read(trial) for work, trial in trials.items()}
         progress(f"Running {on_cpu.tool.name} on the CPU")
         reference = read(on_cpu)
     except ToolError as error:
         return Verification("not-run", error.findings, str(on_cpu.tool))
-    return replace(judge(build, model, reference, readings), tool=str(on_cpu.tool))
+    return replace(_compare_readings(build, model, reference, readings), tool=str(on_cpu.tool))
 
 
-def judge(
+def _compare_readings(
     build: Build, model: Model, reference: Reading, readings: dict[str, Reading]
 ) -> Verification:
-    if nonsense := agreement.degeneracy(reference.guesses):
-        return Verification("not-run", [_bad_reference(model, nonsense)])
+    if nonsense := agreement.nonsense_reason(reference.guesses):
+        return Verification("not-run", [_unusable_model_finding(model, nonsense)])
     comparisons = [
         agreement.compare(work, reference.guesses, reading.guesses, agreement.tolerance_for(model))
         for work, reading in readings.items()
@@ -75,7 +76,10 @@ def judge(
     if symptoms := [_symptom(comparison) for comparison in comparisons if not comparison.agree]:
         return replace(result, status="failed", findings=[wrong_results(build.verdict, symptoms)])
     if not first.devices:
-        message = "llama.cpp put no weights on a GPU, so there is nothing to compare."
+        message = (
+            "llama.cpp did not load any part of the model onto a GPU, so there are no GPU results "
+            "to compare."
+        )
         return replace(
             result, status="not-run", findings=[Finding("not-checked", "warning", message)]
         )
@@ -86,37 +90,45 @@ def _cpu_trial(build: Build, model: Model) -> tuple[Trial, Callable[[Trial], Rea
     for name, read in zip(TOOLS, (read_by_perplexity, read_by_server), strict=True):
         if tool := build.tool(name):
             trial = Trial(build, tool, build.help_text(tool), model, on_gpu=False)
-            if read is read_by_server or trial.has(SAVE_OPTION):
+            if read is read_by_server or trial.has_option(SAVE_OPTION):
                 return trial, read
     raise NoToolError(
-        f"There is no working llama-perplexity or llama-server beside {build.program}, so its"
-        " results cannot be checked.",
+        "rocmdoctor cannot check the results of this build. There is no working llama-perplexity "
+        f"or llama-server in the same folder as {build.program}.",
         id="not-checked",
-        fix="Build or install one of them with the same llama.cpp, from 2025 or later.",
+        fix="Build or install one of these two programs from the same version of llama.cpp. "
+        "The version must be from 2025 or later.",
     )
 
 
 def _why_no_gpu(build: Build) -> list[Finding]:
     verdict = build.verdict
     if build.outcome == "cpu" and not verdict.machine.gpus and not verdict.machine.cards:
-        return [Finding("no-gpu", "warning", "There is no GPU, so there is nothing to compare.")]
-    message = f"{build.program.name} will not run on a GPU here, so there is nothing to compare."
+        message = "This machine has no GPU, so there are no GPU results to compare."
+        return [Finding("no-gpu", "warning", message)]
+    message = (
+        f"{build.program.name} will not run on a GPU on this machine, so there are no GPU results "
+        "to compare."
+    )
     return [*verdict.findings, Finding("not-checked", "warning", message)]
 
 
-def _bad_reference(model: Model, nonsense: str) -> Finding:
+def _unusable_model_finding(model: Model, nonsense: str) -> Finding:
     return Finding(
         "wrong-results",
         "error",
-        f"{file_name(model.path)} gives nonsense even on the CPU: {nonsense}. The model is"
-        " damaged, or too new for this build, so it cannot test the GPU.",
-        fix="Compare the file's SHA-256 with the publisher's, or verify with another model.",
+        f"{file_name(model.path)} gives nonsense even on the CPU: {nonsense}. The model file is "
+        "damaged, or the model is too new for this build. rocmdoctor cannot test the GPU with it.",
+        cure=Fix.of(
+            "Compare the SHA-256 checksum of the file with the checksum from its publisher, or run "
+            "rocmdoctor verify with another model."
+        ),
     )
 
 
 def _symptom(comparison: Comparison) -> str:
     moved = (
-        f"{comparison.moved:.1%} of the probability went to other tokens;"
-        f" rounding explains up to {comparison.tolerance:.0%}"
+        f"{comparison.moved:.1%} of the probability went to other tokens, "
+        f"but rounding errors explain at most {comparison.tolerance:.0%}"
     )
     return f"{comparison.work}: {comparison.degenerate or moved}"

@@ -1,1 +1,1 @@
-"""Reads the machine, one file per source."""
+"""Reads facts about the machine. Each source of facts has its own file."""

@@ -1,4 +1,4 @@
-"""NVIDIA GPUs from nvidia-smi, and the state of their driver."""
+"""Reads NVIDIA GPUs from nvidia-smi, and the state of their driver."""
 
 import os
 import re
@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from rocmdoctor.facts.machine import Gpu, NvidiaDriver, Reading
-from rocmdoctor.probes.files import names_in, read_text
-from rocmdoctor.probes.tools import ask, find_tool
-from rocmdoctor.targets import UNKNOWN
-from rocmdoctor.text import MIB
+from rocmdoctor.facts.targets import UNKNOWN
+from rocmdoctor.probes.tools import find_tool, query_tool
+from rocmdoctor.system.small_files import names_in, read_text
+from rocmdoctor.text.wording import MIB
 
 SOURCE = "nvidia-smi"
-# Older drivers lack the last field, and refuse a query that names it.
+# Older drivers do not have the field compute_cap, and reject a query that asks for it.
 FIELDS = ("name", "uuid", "pci.bus_id", "memory.total", "memory.used", "driver_version")
 FIELDS_WITH_SM = (*FIELDS, "compute_cap")
 _ROW = re.compile(
@@ -22,13 +22,13 @@ _ROW = re.compile(
 )
 
 
-def _bytes(mebibytes: str) -> int | None:
-    found = re.match(r"[0-9]{1,12}", mebibytes)  # Else [N/A], where the GPU shares system RAM.
+def _mebibytes_to_bytes(mebibytes: str) -> int | None:
+    found = re.match(r"[0-9]{1,12}", mebibytes)  # It is [N/A] if the GPU shares system RAM.
     return int(found[0]) * MIB if found else None
 
 
 def parse_nvidia_smi(text: str) -> tuple[list[Gpu], str | None]:
-    """The GPUs, and the driver's version."""
+    """Returns the GPUs and the driver's version."""
     gpus, driver = [], None
     for row in filter(None, (_ROW.fullmatch(line[:1000].strip()) for line in text.splitlines())):
         sm = re.fullmatch(r"([0-9]{1,2})\.([0-9])", row["sm"] or "")
@@ -38,8 +38,8 @@ def parse_nvidia_smi(text: str) -> tuple[list[Gpu], str | None]:
                 f"sm_{sm[1]}{sm[2]}" if sm else UNKNOWN,
                 row["name"],
                 row["pci"].lower()[-12:] if ":" in row["pci"] else None,
-                vram_bytes=_bytes(row["total"]),
-                vram_used_bytes=_bytes(row["used"]),
+                vram_bytes=_mebibytes_to_bytes(row["total"]),
+                vram_used_bytes=_mebibytes_to_bytes(row["used"]),
                 uuid=row["uuid"],
             )
         )
@@ -50,28 +50,36 @@ def parse_nvidia_smi(text: str) -> tuple[list[Gpu], str | None]:
 def read_nvidia(
     root: Path, env: Mapping[str, str] | None
 ) -> tuple[list[Gpu], NvidiaDriver, Reading]:
-    """Without `env` no tool is run, and /proc gives names but no targets."""
+    """If `env` is None, nvidia-smi is not run. Then /proc gives the names, but not the targets."""
     banner = read_text(root / "proc/driver/nvidia/version") or ""
     module = re.search(r"\b[0-9]{3}\.[0-9.]+", banner)
     version = module[0] if module else read_text(root / "sys/module/nvidia/version")
-    has_files = any(os.path.exists(root / "dev" / name) for name in ("nvidiactl", "dxg"))
+    has_device_files = any(os.path.exists(root / "dev" / name) for name in ("nvidiactl", "dxg"))
     tool = find_tool([SOURCE], env, ["/usr/lib/wsl/lib"]) if env is not None else None
     if env is None or not tool:
-        reading = Reading(SOURCE, problem="not installed" if env else "not run", absent=True)
-        return _from_proc(root), NvidiaDriver(version, None, has_files), reading
+        reading = Reading(
+            SOURCE, problem="not run" if env is None else "not installed", absent=True
+        )
+        return _gpus_from_proc(root), NvidiaDriver(version, None, has_device_files), reading
     for fields in (FIELDS_WITH_SM, FIELDS):
         query = [f"--query-gpu={','.join(fields)}", "--format=csv,noheader,nounits"]
-        text, problem = ask([tool, *query], env)
+        text, problem = query_tool([tool, *query], env)
         if "compute_cap" not in (problem or ""):
             break
-    gpus, reported = parse_nvidia_smi(text)
+    gpus, reported_version = parse_nvidia_smi(text)
     if not gpus:
         problem = problem or "its output lists no GPU"
-    driver = NvidiaDriver(reported or version, None if gpus else problem, has_files or bool(gpus))
-    return gpus or _from_proc(root), driver, Reading(SOURCE, tuple(g.target for g in gpus), problem)
+    driver = NvidiaDriver(
+        reported_version or version, None if gpus else problem, has_device_files or bool(gpus)
+    )
+    return (
+        gpus or _gpus_from_proc(root),
+        driver,
+        Reading(SOURCE, tuple(g.target for g in gpus), problem),
+    )
 
 
-def _from_proc(root: Path) -> list[Gpu]:
+def _gpus_from_proc(root: Path) -> list[Gpu]:
     folder, gpus = root / "proc/driver/nvidia/gpus", []
     for address in names_in(folder):
         model = re.search(r"Model:\s*(.+)", read_text(folder / address / "information") or "")

@@ -1,12 +1,12 @@
-"""Targets from LLVM's amdgpu-arch, which newer releases call offload-arch."""
+"""Reads GPU targets from LLVM's amdgpu-arch, which newer releases call offload-arch."""
 
 import re
 from collections.abc import Mapping, Sequence
 
 from rocmdoctor.facts.machine import Gpu, Reading
-from rocmdoctor.probes.names import product_name
-from rocmdoctor.probes.tools import ask, find_tool
-from rocmdoctor.targets import is_integrated
+from rocmdoctor.facts.targets import is_integrated
+from rocmdoctor.probes.linux.names import product_name
+from rocmdoctor.probes.tools import find_tool, query_tool
 
 SOURCE = "amdgpu-arch"
 
@@ -21,7 +21,7 @@ def read_offload_arch(env: Mapping[str, str], folders: Sequence[str]) -> tuple[l
     tool = find_tool(["amdgpu-arch", "offload-arch"], env, folders)
     if not tool:
         return [], Reading(SOURCE, problem="not installed", absent=True)
-    text, problem = ask([tool], env)
+    text, problem = query_tool([tool], env)
     gpus = [] if problem else parse_offload_arch(text)
     if not gpus and not problem and re.sub(r"sm_\w+", "", text).strip():
         problem = "its output names no target"

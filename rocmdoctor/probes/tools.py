@@ -1,4 +1,4 @@
-"""Finds and asks the vendors' own tools."""
+"""Finds and runs the tools of GPU vendors, such as rocminfo and nvidia-smi."""
 
 import glob
 import os
@@ -6,14 +6,16 @@ import re
 import shutil
 from collections.abc import Mapping, Sequence
 
-from rocmdoctor.errors import DoctorError
-from rocmdoctor.versions import parse_version
+from rocmdoctor.facts.changes import without_variables
+from rocmdoctor.facts.errors import DoctorError
+from rocmdoctor.facts.variables import names_with, variables_with
+from rocmdoctor.text.versions import parse_version
 
 TIME_LIMIT_SECONDS = 8
 
 
 def find_tool(names: Sequence[str], env: Mapping[str, str], folders: Sequence[str]) -> str | None:
-    """On PATH, then in `folders`; also with a version suffix, as distributions name LLVM's."""
+    """Searches PATH, then `folders`. Names with a version, such as amdgpu-arch-19, also match."""
     for folder in (*filter(None, env.get("PATH", os.defpath).split(os.pathsep)), *folders):
         paths = [os.path.join(folder, name) for name in names]
         suffixed = (found for path in paths for found in glob.glob(f"{glob.escape(path)}-[0-9]*"))
@@ -25,19 +27,20 @@ def find_tool(names: Sequence[str], env: Mapping[str, str], folders: Sequence[st
     return None
 
 
-def ask(argv: Sequence[str], env: Mapping[str, str]) -> tuple[str, str | None]:
-    """What the tool printed, and why it failed if it did."""
-    from rocmdoctor.process import run_tool
+def query_tool(argv: Sequence[str], env: Mapping[str, str]) -> tuple[str, str | None]:
+    """Returns the tool's standard output, and the reason if the tool failed."""
+    from rocmdoctor.system import processes
 
-    # With these set, a tool reports the claimed targets of some GPUs, not the real ones of all.
-    steering = re.compile(r"HSA_OVERRIDE_GFX_VERSION|(ROCR|HIP|CUDA)_VISIBLE_DEVICES")
-    neutral = {name: value for name, value in env.items() if not steering.match(name)}
+    # An override would make the tool report false targets, and a filter would hide GPUs from it.
+    clean_env = without_variables(env, *variables_with("override", env), *names_with("filter"))
     try:
-        done = run_tool(argv, timeout=TIME_LIMIT_SECONDS, env=neutral)
+        result = processes.run_tool(argv, timeout=TIME_LIMIT_SECONDS, env=clean_env)
     except DoctorError as error:
         return "", str(error)
-    if done.timed_out:
-        return "", f"it gave no answer in {TIME_LIMIT_SECONDS} s"
-    stdout, stderr = (re.sub(r"\x1b\[[0-9;]*m", "", text) for text in (done.stdout, done.stderr))
-    said = " ".join(f"{stdout[:400]} {stderr[:400]}".split())[:240]
-    return stdout, None if done.ok else said or f"it ended with status {done.status}"
+    if result.timed_out:
+        return "", f"it gave no answer in {TIME_LIMIT_SECONDS} seconds"
+    stdout, stderr = (
+        re.sub(r"\x1b\[[0-9;]*m", "", text) for text in (result.stdout, result.stderr)
+    )
+    excerpt = " ".join(f"{stdout[:400]} {stderr[:400]}".split())[:240]
+    return stdout, None if result.ok else excerpt or f"it ended with status {result.status}"

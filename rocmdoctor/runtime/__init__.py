@@ -1,1 +1,1 @@
-"""What HIP or CUDA will do, and the least change that makes it work. Pure."""
+"""The predictor, the planner and the memory fit, for any backend. This package is pure."""

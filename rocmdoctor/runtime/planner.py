@@ -1,86 +1,68 @@
-"""The least change of environment that makes a program work."""
+"""The smallest change of the environment that makes a program work."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+from rocmdoctor.backends.interface import Backend, Env, PlanRequest
+from rocmdoctor.backends.table import backends_in_use
 from rocmdoctor.facts.machine import Machine
+from rocmdoctor.facts.outcomes import Plan, Rejection
 from rocmdoctor.facts.program import Program
-from rocmdoctor.runtime import cuda, filters
-from rocmdoctor.runtime.hip import rules_for
-from rocmdoctor.runtime.hip_devices import enumerate_hip
-from rocmdoctor.runtime.hip_planner import HipPlanner
-from rocmdoctor.runtime.outcomes import Plan, Rejection
-from rocmdoctor.runtime.overrides import soundness
-from rocmdoctor.runtime.predict import meant_vendors, predict
-from rocmdoctor.targets import chips, processor, target_order
-
-__all__ = ["Plan", "plan", "rejected_options"]
+from rocmdoctor.runtime.predict import predict, predict_with
 
 
 def plan(machine: Machine, program: Program | None, *, allow_risky: bool = False) -> Plan | None:
-    """Empty where all is well; None where no environment gets the program onto a GPU."""
+    """The plan, which has no changes if none are needed. None if no plan gets a GPU to work."""
     if program is None:
         return None
-    for env in _environments(machine, program, allow_risky):
+    for env in _candidates(_backends_to_plan(machine, program), machine, program, allow_risky):
         prediction = predict(machine, program, env)
         if prediction.outcome in ("gpu", "unknown"):
             return Plan.between(machine.env, env, prediction)
     return None
 
 
-def _environments(
-    machine: Machine, program: Program, allow_risky: bool
-) -> Iterator[dict[str, str]]:
-    vendors, env = meant_vendors(machine, program), machine.env
-    if "amd" in vendors and (program.rocblas or any(f.vendor == "amd" for f in program.code)):
-        if found := HipPlanner(machine, program, allow_risky).best():
-            yield found.apply(env)
-        elif "nvidia" in vendors:
-            yield {**env, filters.HIP: filters.HIDE_ALL}
-        elif not predict(machine, program).devices:
-            yield env  # Another back end may still find the GPU.
-        return
-    if "amd" in vendors and not program.guessed_for:
-        # No code says which target it needs, but an unsound override suits none.
-        agents = enumerate_hip(machine, env, rules_for(machine, program)).opened
-        unsound = (a for a in agents if soundness(a.real, a.claimed or "").verdict == "unsafe")
-        harmful = {agent.variable for agent in unsound}
-        env = {name: value for name, value in env.items() if name not in harmful}
-    yield env
-    if vendors == ["nvidia"]:
-        yield {k: v for k, v in env.items() if k not in (cuda.ONLY_PTX, cuda.NO_PTX)}
-        yield from _without_failing_nvidia_gpus(machine, program)
-
-
-def _without_failing_nvidia_gpus(machine: Machine, program: Program) -> Iterator[dict[str, str]]:
-    env = machine.env
-    by_number = filters.CUDA in env and not env[filters.CUDA].startswith("GPU-")
-    if by_number and not cuda.order_is_known(machine, env):
-        return  # Which GPUs the user's numbers mean is not known, so a new list might widen them.
-    positions = {index: position for position, index in enumerate(machine.gpus_of("nvidia"))}
-    working = [
-        positions[device.gpu] for device in predict(machine, program).devices if device.loads
-    ]
-    if working:
-        yield {**env, cuda.ORDER: "PCI_BUS_ID", filters.CUDA: ",".join(map(str, working))}
-
-
 def rejected_options(
     machine: Machine, program: Program | None, *, allow_risky: bool = False
 ) -> list[Rejection]:
-    """What the planner turned down, and why; also the overrides that would load but are unsound."""
-    if program is None or "amd" not in meant_vendors(machine, program):
+    if program is None:
         return []
-    planner = HipPlanner(machine, program, allow_risky)
-    best = planner.best()
-    rejected = list(planner.rejected)
-    claims = {device.gpu: device.target for device in best.prediction.devices} if best else {}
-    built = {processor(target) for file in program.code for target in file.targets} & set(chips())
-    for real in dict.fromkeys(a.real for a in planner.wanted if claims.get(a.gpu) != a.real):
-        for claim in sorted(built, key=target_order):
-            if (grade := soundness(real, claim)).verdict == "unsafe":
-                rejected.append(Rejection(f"{real} as {claim}", f"it is unsound: {grade.reason}"))
-    for agent in planner.permitted:
-        if agent not in planner.wanted and agent.gpu not in claims:
-            reason = "a discrete GPU is never traded for an integrated one"
-            rejected.append(Rejection(f"GPU {agent.gpu} ({agent.real})", reason))
-    return rejected
+    return [
+        rejection
+        for backend in backends_in_use(machine, program)
+        for rejection in backend.rejected_options(_request(backend, machine, program, allow_risky))
+    ]
+
+
+def _backends_to_plan(machine: Machine, program: Program) -> list[Backend]:
+    """The backends whose variables the plan may change.
+
+    If the program already works, an unused backend is left out, unless it has an override.
+    """
+    backends = backends_in_use(machine, program)
+    if len(backends) > 1 and (found := predict(machine, program)).outcome == "gpu":
+        busy = {d.backend for d in found.devices if d.used or d.target != d.adapter.target}
+        idle = {device.backend for device in found.devices} - busy
+        return [backend for backend in backends if backend.name not in idle]
+    return backends
+
+
+def _candidates(
+    backends: Sequence[Backend], machine: Machine, program: Program, allow_risky: bool
+) -> Iterator[Env]:
+    """Every combination of the backends' own candidates."""
+    if not backends:
+        yield machine.env
+        return
+    first, *others = backends
+    for env in first.candidate_plans(_request(first, machine, program, allow_risky)):
+        yield from _candidates(others, replace(machine, env=env), program, allow_risky)
+
+
+def _request(
+    backend: Backend, machine: Machine, program: Program, allow_risky: bool
+) -> PlanRequest:
+    predict_alone = functools.partial(predict_with, [backend], machine, program)
+    is_only_backend = len(backends_in_use(machine, program)) == 1
+    return PlanRequest(machine, program, predict_alone, allow_risky, is_only_backend)

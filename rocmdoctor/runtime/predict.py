@@ -1,50 +1,68 @@
-"""What will happen when a program starts on a machine."""
+"""What will happen when a program starts on a machine.
 
-from collections.abc import Mapping
+Each backend lists its devices, the application's engine chooses among them, and the outcome
+follows from that choice.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from rocmdoctor.facts.machine import Machine, Vendor
+from rocmdoctor.apps.table import app_of
+from rocmdoctor.backends.interface import Backend
+from rocmdoctor.backends.table import backends_in_use, unpredicted_backends
+from rocmdoctor.facts.machine import Machine
+from rocmdoctor.facts.outcomes import Prediction
 from rocmdoctor.facts.program import Program
-from rocmdoctor.runtime.cuda import predict_cuda
-from rocmdoctor.runtime.hip import predict_hip
-from rocmdoctor.runtime.outcomes import Device, Outcome, Prediction
-
-__all__ = ["Device", "Prediction", "meant_vendors", "predict"]
-
-_WORST_FIRST: tuple[Outcome, ...] = ("fails", "unknown", "gpu", "cpu")
-
-
-def meant_vendors(machine: Machine, program: Program | None) -> list[Vendor]:
-    """Whose GPUs the program will try to use here, in ggml's order."""
-    both: tuple[Vendor, ...] = ("nvidia", "amd")
-    present = [vendor for vendor in both if machine.gpus_of(vendor)]
-    if program is None:
-        return present
-    lost = {library.vendor for library in program.missing}
-    return [vendor for vendor in present if vendor in program.vendors and vendor not in lost]
 
 
 def predict(
     machine: Machine, program: Program | None, env: Mapping[str, str] | None = None
 ) -> Prediction:
-    """For the machine's own environment, or for `env`. It assumes full offload."""
+    """Predicts for `env`, or for the machine's own environment, with all layers on the GPU."""
     env = machine.env if env is None else env
     if fatal := [library for library in program.missing if library.fatal] if program else []:
         return Prediction("fails", error=f"error while loading shared libraries: {fatal[0].name}")
-    parts = [
-        (predict_hip if vendor == "amd" else predict_cuda)(machine, program, env)
-        for vendor in meant_vendors(machine, program)
-    ] or [Prediction("cpu")]
-    worst = min(parts, key=lambda part: _WORST_FIRST.index(part.outcome))
-    whole = replace(
-        worst,
-        devices=tuple(device for part in parts for device in part.devices),
-        doubts=tuple(doubt for part in parts for doubt in part.doubts),
-    )
-    is_blind = machine.host.has_dxg and not machine.gpus and not machine.answer_of("rocminfo")
-    if is_blind or (program and (program.unread or (program.may_load_more and machine.gpus))):
-        return replace(whole, outcome="unknown")
-    if program and whole.outcome == "cpu" and program.other_backends:
-        doubt = f"its {program.other_backends[0]} back end is not looked into"
-        return replace(whole, outcome="unknown", doubts=(*whole.doubts, doubt))
-    return whole
+    found = predict_with(backends_in_use(machine, program), machine, program, env)
+    cannot_see_gpus = machine.host.has_dxg and not (machine.gpus or machine.reading_of("rocminfo"))
+    cannot_see_code = program and (program.unread or (program.may_load_more and machine.gpus))
+    if cannot_see_gpus or cannot_see_code:
+        return replace(found, outcome="unknown")
+    if program and found.outcome == "cpu" and (unpredicted := unpredicted_backends(program)):
+        doubt = f"rocmdoctor cannot check the program's {unpredicted[0]} backend"
+        return replace(found, outcome="unknown", doubts=(*found.doubts, doubt))
+    return found
+
+
+def predict_with(
+    backends: Sequence[Backend], machine: Machine, program: Program | None, env: Mapping[str, str]
+) -> Prediction:
+    """What happens once the program has loaded exactly these backends."""
+    app = app_of(program)
+    listings = {backend.name: backend.list_devices(machine, program, env) for backend in backends}
+    listed = [device for listing in listings.values() for device in listing.devices]
+    choice = list(zip(listed, app.engine(program, listed), strict=True))
+    devices = tuple(replace(d, used=False) if use == "unused" else d for d, use in choice)
+    doubts = tuple(doubt for listing in listings.values() for doubt in listing.doubts)
+
+    if crashed := [listing for listing in listings.values() if listing.crashes]:
+        return Prediction("fails", devices, crashed[0].error, doubts)
+    failing = [
+        (device, "used" if listings[device.backend].loads_unused_devices else use)
+        for device, use in choice
+        if device.loads is False
+    ]
+    if fatal := [device for device, use in failing if use == "used"]:
+        return Prediction("fails", devices, fatal[0].error, doubts)
+    if doubtful := [device for device, use in failing if use == "perhaps"]:
+        doubts += (
+            f"rocmdoctor cannot tell whether this version of {app.title} is new enough to leave "
+            "the integrated GPU unused",
+        )
+        return Prediction("unknown", devices, doubtful[0].error, doubts)
+    errors = (listing.error for listing in listings.values() if listing.error)
+    error = None if devices else next(errors, None)
+    if any(listing.is_unknown for listing in listings.values()) or any(
+        device.used and device.loads is None for device in devices
+    ):
+        return Prediction("unknown", devices, error, doubts)
+    return Prediction("gpu" if devices else "cpu", devices, error, doubts)

@@ -3,9 +3,10 @@
 import enum
 from dataclasses import replace
 
+from rocmdoctor.backends.table import has_predicted_backend
 from rocmdoctor.facts.machine import Machine
 from rocmdoctor.facts.program import Program
-from rocmdoctor.runtime import filters
+from rocmdoctor.facts.variables import variables_with
 from rocmdoctor.runtime.planner import plan
 from rocmdoctor.runtime.predict import predict
 
@@ -22,21 +23,20 @@ def suitability(machine: Machine, program: Program) -> Suitability:
     if any(library.fatal for library in program.missing):
         return Suitability.FAILS
     if not machine.gpus:
-        is_for_a_gpu = program.vendors or program.other_backends
-        return Suitability.LEAVES_GPU_IDLE if is_for_a_gpu else Suitability.SUITS
-    if program.other_backends and not program.vendors:
-        return Suitability.SUITS  # Vulkan and its like need no code for a particular GPU.
-    if not program.vendors:
+        return Suitability.LEAVES_GPU_IDLE if program.backends else Suitability.SUITS
+    if program.backends and not has_predicted_backend(program):
+        return Suitability.SUITS  # Backends such as Vulkan need no code for a particular GPU.
+    if not program.backends:
         return Suitability.LEAVES_GPU_IDLE
-    # A fault of the machine, such as a denied device, must not lead to a build for the CPU.
-    filtered = as_hardware(machine, with_filters=True)
-    # A filter that leaves a GPU says which GPU is meant.
-    meant = filtered if predict(filtered, program).devices else as_hardware(machine)
-    return Suitability.SUITS if plan(meant, program) else Suitability.FAILS
+    # A problem such as a missing permission must not cause a CPU build to be chosen.
+    filtered = hardware_only(machine, with_filters=True)
+    # If the user's filter allows some GPU, then the filter shows which GPU the user wants.
+    wanted = filtered if predict(filtered, program).devices else hardware_only(machine)
+    return Suitability.SUITS if plan(wanted, program) else Suitability.FAILS
 
 
-def as_hardware(machine: Machine, *, with_filters: bool = False) -> Machine:
-    """The machine without today's permissions, and with no variables or only its device filters."""
+def hardware_only(machine: Machine, *, with_filters: bool = False) -> Machine:
+    """The machine without its current permissions and variables. `with_filters` keeps filters."""
     gpus = tuple(replace(gpu, render=None) for gpu in machine.gpus)
-    env = filters.among(machine.env) if with_filters else {}
+    env = variables_with("filter", machine.env) if with_filters else {}
     return replace(machine, gpus=gpus, env=env, host=replace(machine.host, kfd=None))

@@ -1,1 +1,1 @@
-"""Takes secrets, users, hosts and home folders out of everything that is meant for a bug report."""
+"""Removes secrets, user names, host names and home folders from the text of bug reports."""

@@ -1,4 +1,4 @@
-"""Finds tokens, keys and passwords, by the name before them or by their form."""
+"""Finds tokens, keys and passwords, by the name before them or by their format."""
 
 import functools
 import re
@@ -13,22 +13,22 @@ _NAME_ENDINGS = (
     r"|no_proxy"  # It lists the hosts of a private network.
 )
 _SECRET_NAME = rf"(?:{_NAME_ENDINGS})"
-# A value is a list, is quoted, or ends at a blank or at the next setting. Quote marks may be
-# escaped, and the closing one is missing where a line has been cut short.
+# A value is a list, a quoted string, or text that ends at a space or at the next setting. Quotes
+# may be escaped. The closing quote is missing if the line was truncated.
 _VALUE = (
     r"""(?P<secret>\[["'][^]]+\]?|\\?"[^"]+"?|'[^']+'?"""
     r"""|[^\s"'\\](?:(?![,;&]\w+=)\S)*)"""
 )
 _SCHEME = r"(?:(?:bearer|basic|token) +)?"
-# Ollama prints an empty variable as NAME: and then the next one.
-_NO_VARIABLE = r"(?!\w+_\w+:)"
-_FORMS = (
+# Ollama prints an empty variable as "NAME: NEXT_NAME:". The next name is not a secret value.
+_NOT_A_VARIABLE = r"(?!\w+_\w+:)"
+_SECRET_PATTERNS = (
     # Options, also in a list of arguments: --api-key X, --hf-token=X, "--api-key", "X".
     rf"(?<![\w-])(?:--[\w-]{{0,40}}{_SECRET_NAME}|-hft)(?:=|(?:\\?[\"'],)? +|\\?[\"'],)(?!--)"
     + _VALUE,
     # Variables, fields and headers: HF_TOKEN=X, "api_key": "X", Authorization: Bearer X.
-    rf"{_SECRET_NAME}\\?[\"']?(?:=|:(?!:)(?: +{_NO_VARIABLE})?){_SCHEME}{_VALUE}",
-    # With blanks around the sign, a plain "token" is llama.cpp's, as in "BOS token = 1".
+    rf"{_SECRET_NAME}\\?[\"']?(?:=|:(?!:)(?: +{_NOT_A_VARIABLE})?){_SCHEME}{_VALUE}",
+    # NAME = X, with spaces. The single word "token" is excluded, as in llama.cpp's "BOS token = 1".
     rf"(?<! (?=token)){_SECRET_NAME} +[=:] +{_VALUE}",
     # How fish, csh, Windows and a Dockerfile set a variable.
     rf"\b(?:set(?:env|x| -\w+)|ENV) +\w{{0,40}}{_SECRET_NAME} +{_VALUE}",
@@ -42,39 +42,41 @@ _FORMS = (
     r"(?<![a-z0-9])(?-i:(?P<secret>hf_[A-Za-z0-9]{16,}|(?:sk-|glpat-|github_pat_)[\w-]{16,}"
     r"|gh[pousr]_\w{16,}|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*))",
 )
-_NO_SECRET = re.compile(rf"(?:none|null|true|false|{REDACTED}|\$\w+)\W*", re.IGNORECASE)
+_NOT_A_SECRET = re.compile(rf"(?:none|null|true|false|{REDACTED}|\$\w+)\W*", re.IGNORECASE)
 _MODEL_TOKEN = re.compile(r"token\W+[0-9.]{1,6}\W*")  # As in "control token: 128255".
-_SHORTEST_KNOWN_VALUE = 8
+_MIN_SECRET_LENGTH = 8
 
 
 @functools.cache
-def _patterns() -> list[re.Pattern[str]]:
-    return [re.compile(form, re.IGNORECASE) for form in _FORMS]
+def _compiled_patterns() -> list[re.Pattern[str]]:
+    return [re.compile(pattern, re.IGNORECASE) for pattern in _SECRET_PATTERNS]
 
 
 def find_secrets(text: str) -> Iterator[re.Match[str]]:
     """Each match begins at the secret's name, if it has one, and ends with the group `secret`."""
-    for pattern in _patterns():
+    for pattern in _compiled_patterns():
         for found in pattern.finditer(text):
-            if not _NO_SECRET.fullmatch(found["secret"]) and not _MODEL_TOKEN.fullmatch(found[0]):
+            if not _NOT_A_SECRET.fullmatch(found["secret"]) and not _MODEL_TOKEN.fullmatch(
+                found[0]
+            ):
                 yield found
 
 
 def without_secrets(text: str) -> str:
-    pieces, copied = [], 0
+    pieces, position = [], 0
     for start, end in sorted(found.span("secret") for found in find_secrets(text)):
-        if start >= copied:
-            pieces += [text[copied:start], REDACTED]
-        copied = max(copied, end)
-    return "".join([*pieces, text[copied:]])
+        if start >= position:
+            pieces += [text[position:start], REDACTED]
+        position = max(position, end)
+    return "".join([*pieces, text[position:]])
 
 
-def secrets_in(env: Mapping[str, str]) -> list[str]:
-    """The values of the secret variables, which a log may also show without their names."""
+def secret_values(env: Mapping[str, str]) -> list[str]:
+    """Returns the values of secret variables, because a log may show them without their names."""
     return [
         value
         for name, value in env.items()
         if re.search(rf"{_SECRET_NAME}$", name, re.IGNORECASE)
-        and len(value) >= _SHORTEST_KNOWN_VALUE
+        and len(value) >= _MIN_SECRET_LENGTH
         and not value.startswith("/")
     ]

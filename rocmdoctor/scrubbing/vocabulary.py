@@ -1,18 +1,19 @@
-"""The words that must survive scrubbing, even where a user or a host is called the same."""
+"""The words that scrubbing must keep, even if a user or a host has the same name."""
 
 import functools
 import re
 from pathlib import Path
 
 from rocmdoctor import data
-from rocmdoctor.facts.program import HELPERS, PACKAGE_STORES
+from rocmdoctor.apps.llama_cpp.names import HELPERS
+from rocmdoctor.facts.program import PACKAGE_STORES
 
-REACH = 100  # How much text on each side of a name is looked at.
+CONTEXT_CHARACTERS = 100  # This much text is examined on each side of a name.
 
 _PROGRAMS = "|".join(
     sorted((*HELPERS, "bench", "cli", "completion", "perplexity", "server"), key=len, reverse=True)
 )
-_TECHNICAL_FORMS = (
+_TECHNICAL_PATTERNS = (
     # Versions, overrides, device numbers, and the start of a kernel's release.
     r"[0-9]+(?:[.:,-][0-9]+)*(?:[\w.-]{0,30}\.el\w*)?",
     r"gfx[0-9a-f]*(?:-[0-9]+)?(?:-generic)?|(?:sm|compute)_[0-9]+[af]?",
@@ -22,7 +23,7 @@ _TECHNICAL_FORMS = (
     r"(?:nix|gnu)/store|spack|rocm_sdk_[a-z]+|dev/(?:kfd|dxg|dri/render\w+)",
     r"rocm|cuda|hip|ggml|gpu|linux|usr|opt|etc|var|tmp|lib(?:64)?|bin|build|home|localhost",
 )
-_TECHNICAL = re.compile(rf"(?<![^\W_])(?:{'|'.join(_TECHNICAL_FORMS)})(?![^\W_])", re.IGNORECASE)
+_TECHNICAL = re.compile(rf"(?<![^\W_])(?:{'|'.join(_TECHNICAL_PATTERNS)})(?![^\W_])", re.IGNORECASE)
 _WORD = re.compile(r"[^\W_]+")
 
 
@@ -30,30 +31,32 @@ def is_technical_word(word: str) -> bool:
     return bool(_TECHNICAL.fullmatch(word))
 
 
-def spoils_a_technical_word(text: str, start: int, end: int) -> bool:
-    """Whether replacing this part of the text would take away or cut a word that has a meaning.
+def would_damage_technical_word(text: str, start: int, end: int) -> bool:
+    """Whether replacing text[start:end] would remove a technical word, or a part of one.
 
-    A longer name that only contains such a word, as "gpu-box" does, spoils nothing.
+    A longer name that contains a whole technical word, such as "gpu-box", may be replaced.
     """
     return any(
         word.start() < end
         and start < word.end()
         and not (start <= word.start() and word.end() <= end and len(word[0]) < end - start)
-        for word in _TECHNICAL.finditer(text, max(start - REACH, 0), end + REACH)
+        for word in _TECHNICAL.finditer(
+            text, max(start - CONTEXT_CHARACTERS, 0), end + CONTEXT_CHARACTERS
+        )
     )
 
 
 def is_technical_folder(path: str) -> bool:
-    """Some accounts have a home such as /usr, /dev/null or /opt/spack. It names nobody."""
+    """Whether a home folder is one such as /usr, /dev/null or /opt/spack, which names no person."""
     is_store = any(store in f"{path}/" for store in PACKAGE_STORES)
-    is_systems = not _WORD.search(_TECHNICAL.sub("", path)) and not path.startswith("/home/")
-    return is_store or is_systems or f"{path}/".startswith("/dev/") or path.endswith("/rocm")
+    is_system_folder = not _WORD.search(_TECHNICAL.sub("", path)) and not path.startswith("/home/")
+    return is_store or is_system_folder or f"{path}/".startswith("/dev/") or path.endswith("/rocm")
 
 
 @functools.cache
 def everyday_words() -> frozenset[str]:
-    """The words of rocmdoctor's own tables and messages, such as "debian", "render" and "will"."""
+    """Returns the words in rocmdoctor's own tables, such as "debian", "render" and "will"."""
     tables = "\n".join(path.read_text("utf-8") for path in Path(data.FOLDER).glob("*.toml"))
-    # Comments and sources name people and their projects.
+    # Comments, sources and URLs are skipped, because they name people and their projects.
     text = re.sub(r"(?m)^(?:#|source =).*|https://\S+", "", tables).lower()
     return frozenset([*_WORD.findall(text), *re.findall(r"\w+(?:[.-]\w+)*", text)])

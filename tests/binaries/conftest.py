@@ -1,7 +1,7 @@
 import pytest
 
 KERNEL = "__attribute__((global)) void NAME(int *out) { *out = 42; }\n"
-# What a kernel's host stub calls, so that no HIP header has to be parsed.
+# These declarations are all that a kernel's host stub needs, so no HIP header has to be parsed.
 PRELUDE = """
 struct dim3 { unsigned x, y, z; };
 extern "C" int hipLaunchKernel(const void *, dim3, dim3, void **, __SIZE_TYPE__, void *);

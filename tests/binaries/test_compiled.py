@@ -1,13 +1,14 @@
-"""Files that real compilers wrote."""
+"""Reads files that real compilers wrote."""
 
 import re
 import zipfile
 
 import pytest
 
-from rocmdoctor.binaries.code import read_code
+import rocmdoctor
+from rocmdoctor.backends.cuda.code import driver_for_toolkit
 from rocmdoctor.binaries.program import load_program
-from rocmdoctor.runtime.cuda import driver_for_toolkit
+from rocmdoctor.facts.launch import Launch
 from tests.support import doctor, execute
 
 
@@ -15,14 +16,14 @@ def offload(*targets):
     return [f"--offload-arch={target}" for target in targets]
 
 
-def summary(path):
+def inspect_json(path):
     (row,) = doctor("inspect", path, "--json").json["files"]
     return row
 
 
 def test_features_generic_targets_and_code_object_version(clang):
     targets = ["gfx90a:xnack-", "gfx906:sramecc+", "gfx11-generic", "gfx1030"]
-    row = summary(clang("k.o", "-c", "-mcode-object-version=6", *offload(*targets)))
+    row = inspect_json(clang("k.o", "-c", "-mcode-object-version=6", *offload(*targets)))
     assert sorted(row["targets"]) == sorted(targets)
     assert (row["bundles"], row["formats"], row["code_object_versions"]) == (1, ["plain"], [6])
 
@@ -30,12 +31,12 @@ def test_features_generic_targets_and_code_object_version(clang):
 @pytest.mark.parametrize("version", [2, 3])
 def test_compressed_bundles(clang, version):
     flags = ["-c", "--offload-compress", "-mcode-object-version=5", *offload("gfx1030", "gfx1100")]
-    row = summary(clang("k.o", *flags, env={"COMPRESSED_BUNDLE_FORMAT_VERSION": version}))
+    row = inspect_json(clang("k.o", *flags, env={"COMPRESSED_BUNDLE_FORMAT_VERSION": version}))
     assert (row["targets"], row["formats"]) == (["gfx1030", "gfx1100"], [f"ccob{version}"])
     assert row["code_object_versions"] == [5]
 
 
-def test_a_target_in_only_some_bundles_and_the_same_in_a_wheel(clang, lab, tmp_path):
+def test_a_partial_target_is_reported_in_a_library_and_in_a_wheel(clang, lab, tmp_path):
     plain = clang("a.o", "-c", "-fPIC", *offload("gfx1030", "gfx1100"))
     packed = clang("b.o", "-c", "-fPIC", "--offload-compress", *offload("gfx1030"))
     library, wheel = tmp_path / "libboth.so", tmp_path / "both-1-py3-none-any.whl"
@@ -44,20 +45,22 @@ def test_a_target_in_only_some_bundles_and_the_same_in_a_wheel(clang, lab, tmp_p
         archive.write(library, "../../both/libboth.so")
         archive.writestr("both/__init__.py", "")
     for path in (library, wheel):
-        row = summary(path)
+        row = inspect_json(path)
         assert (row["bundles"], row["targets"]) == (2, ["gfx1030"])
         assert row["partial_targets"] == {"gfx1100": 1}
-        assert "only 1 of 2" in doctor("inspect", path).stdout
+        assert "1 of 2" in doctor("inspect", path).stdout
 
 
 @pytest.mark.parametrize("target", ["gfx1030", "gfx906:sramecc-:xnack+", "gfx9-generic"])
 def test_bare_code_object(clang, target):
     flags = ["--cuda-device-only", "--no-gpu-bundle-output", "-mcode-object-version=6", "-c"]
-    assert summary(clang("k.hsaco", *flags, *offload(target)))["targets"] == [target]
+    assert inspect_json(clang("k.hsaco", *flags, *offload(target)))["targets"] == [target]
 
 
 def test_unlinked_object(clang):
-    assert summary(clang("k.o", "-c", "-fgpu-rdc", *offload("gfx1100")))["targets"] == ["gfx1100"]
+    assert inspect_json(clang("k.o", "-c", "-fgpu-rdc", *offload("gfx1100")))["targets"] == [
+        "gfx1100"
+    ]
 
 
 def test_windows_dll(clang, lab, tmp_path):
@@ -65,7 +68,7 @@ def test_windows_dll(clang, lab, tmp_path):
     link = f"$(ls /usr/lib/llvm-*/bin/lld-link) /dll /noentry /force /opt:noref /out:k.dll {unit}"
     done = lab.run("", "sh", "-c", link, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    assert summary(tmp_path / "k.dll")["targets"] == ["gfx1101", "gfx1201"]
+    assert inspect_json(tmp_path / "k.dll")["targets"] == ["gfx1101", "gfx1201"]
 
 
 @pytest.fixture
@@ -85,20 +88,21 @@ def cuda(nvcc, tmp_path):
 @pytest.mark.parametrize("packing", [[], ["-Xfatbin=-compress-all"]])
 def test_cubins_ptx_and_suffixes_without_the_link_stub(cuda, packing):
     codes = ["86,code=sm_86", "90a,code=sm_90a", "100f,code=sm_100f", "80,code=compute_80"]
-    row = summary(cuda("app", *packing, *(f"-gencode=arch=compute_{code}" for code in codes)))
+    row = inspect_json(cuda("app", *packing, *(f"-gencode=arch=compute_{code}" for code in codes)))
     assert row["targets"] == ["compute_80", "sm_86", "sm_90a", "sm_100f"]
     assert (row["bundles"], row["partial_targets"]) == (1, {})
 
 
-def test_a_static_runtimes_toolkit_shows_in_its_cubins(cuda, nvcc):
+def test_the_toolkit_of_a_static_program_is_read_from_its_cubins(cuda, nvcc):
     release = re.search(r"release (\d+)", execute([nvcc, "--version"]).stdout)[1]
-    program = load_program(cuda("app", "-gencode=arch=compute_86,code=sm_86"), {})
+    program = load_program(cuda("app", "-gencode=arch=compute_86,code=sm_86"), Launch())
     assert (driver_for_toolkit(program) == 580) == (int(release) >= 13)
 
 
 @pytest.mark.parametrize("target", ["sm_89", "sm_90a", "sm_100f"])
 def test_bare_cubin(cuda, target):
-    assert read_code(cuda("k.cubin", "-cubin", f"-arch={target}")).targets == (target,)
+    (code,) = rocmdoctor.inspect(cuda("k.cubin", "-cubin", f"-arch={target}"))
+    assert code.targets == (target,)
 
 
 def test_llama_cpp_and_rocblas_in_the_lab(lab):

@@ -1,4 +1,4 @@
-"""Formats written from their specifications, and damaged files."""
+"""Reads files that are written by hand from each format's specification, and damaged files."""
 
 import os
 import struct
@@ -8,15 +8,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import rocmdoctor
+from rocmdoctor.api import InputError
 from rocmdoctor.binaries.code import read_code
-from rocmdoctor.binaries.scan import scan
-from rocmdoctor.errors import InputError
 from tests import formats
 from tests.support import doctor
 
 
 @pytest.fixture
-def file_of(tmp_path):
+def write_file(tmp_path):
     def write(data, name="file"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(data)
@@ -41,7 +41,7 @@ def file_of(tmp_path):
     )
 )
 def test_any_mix_of_bundles_reads_back(tmp_path, bundles):
-    # A payload that holds the magic must not be taken for another bundle.
+    # Magic bytes inside a payload must not be read as the start of another offload bundle.
     payload = formats.code_object() + formats.plain_bundle("gfx803")
     written = [
         formats.compressed_bundle(plain, version, method) if version else plain
@@ -51,15 +51,16 @@ def test_any_mix_of_bundles_reads_back(tmp_path, bundles):
     (tmp_path / "lib.so").write_bytes(
         formats.elf_with({".hip_fatbin": formats.section_of(*written)})
     )
-    code = read_code(tmp_path / "lib.so")
+    (code,) = rocmdoctor.inspect(tmp_path / "lib.so")
     assert code.bundle_count == len(bundles)
     assert set(code.targets) == set.intersection(*(set(targets) for targets, _, _ in bundles))
 
 
-def test_a_bundle_that_ends_on_a_page_boundary(file_of):
+def test_a_bundle_that_ends_on_a_page_boundary(write_file):
     empty = len(formats.plain_bundle("gfx1030", payload=b"x")) - 1
     exact = formats.plain_bundle("gfx1030", payload=b"x" * (4096 - empty))
-    assert read_code(file_of(exact + bytes(4096) + exact + exact)).bundle_count == 3
+    (code,) = rocmdoctor.inspect(write_file(exact + bytes(4096) + exact + exact))
+    assert code.bundle_count == 3
 
 
 @pytest.mark.parametrize(
@@ -71,26 +72,28 @@ def test_a_bundle_that_ends_on_a_page_boundary(file_of):
         ("hip-spirv64-amd-amdhsa--", "amdgcnspirv"),
     ],
 )
-def test_entry_spellings(file_of, prefix, target):
-    assert read_code(file_of(formats.plain_bundle(target, prefix=prefix))).targets == (target,)
+def test_entry_spellings(write_file, prefix, target):
+    (code,) = rocmdoctor.inspect(write_file(formats.plain_bundle(target, prefix=prefix)))
+    assert code.targets == (target,)
 
 
-def test_grouped_cubins(file_of):
+def test_grouped_cubins(write_file):
     data = formats.fatbin(
         formats.fatbin_group(86, 120), formats.fatbin_entry(1, 90, flags=0x100011)
     )
-    assert read_code(file_of(data)).targets == ("sm_86", "sm_120", "compute_90a")
+    (code,) = rocmdoctor.inspect(write_file(data))
+    assert code.targets == ("sm_86", "sm_120", "compute_90a")
 
 
-def test_kpack_reference_leads_to_the_installed_archives(file_of):
-    library = file_of(
+def test_kpack_reference_leads_to_the_installed_archives(write_file):
+    library = write_file(
         formats.kpack_library("lib/x.so", "../.kpack/blas_@GFXARCH@.kpack"), "lib/x.so"
     )
     assert doctor("inspect", library, "--json").ids == ["not-checked"]
     for target in ("gfx1100", "gfx1201"):
         contents = {"lib/x.so#0": [target], "lib/x.so#1": [target], "lib/other.so#0": ["gfx900"]}
-        archive = file_of(formats.kpack_archive(contents), f".kpack/blas_{target}.kpack")
-    code = read_code(library)
+        archive = write_file(formats.kpack_archive(contents), f".kpack/blas_{target}.kpack")
+    (code,) = rocmdoctor.inspect(library)
     assert (code.bundle_count, code.targets) == (2, ("gfx1100", "gfx1201"))
     assert read_code(library, {"ROCM_KPACK_PATH": str(archive)}).targets == ("gfx1201",)
     assert read_code(library, {"ROCM_KPACK_DISABLE": "1"}).targets == ()
@@ -117,14 +120,14 @@ DAMAGED = {
 
 
 @pytest.mark.parametrize("damage", DAMAGED)
-def test_damage_is_refused(file_of, damage):
-    with pytest.raises(InputError, match="truncated or corrupt"):
-        read_code(file_of(DAMAGED[damage]))
+def test_damage_is_refused(write_file, damage):
+    with pytest.raises(InputError, match="corrupt"):
+        rocmdoctor.inspect(write_file(DAMAGED[damage]))
 
 
-def test_a_folder_is_read_past_a_bad_file_and_links_count_once(file_of, tmp_path):
-    file_of(DAMAGED["truncated"], "bad.so")
-    (tmp_path / "a-link.so").symlink_to(file_of(BUNDLE, "good\x1b[2J.so"))
+def test_a_folder_scan_continues_after_a_bad_file_and_counts_links_once(write_file, tmp_path):
+    write_file(DAMAGED["truncated"], "bad.so")
+    (tmp_path / "a-link.so").symlink_to(write_file(BUNDLE, "good\x1b[2J.so"))
     os.mkfifo(tmp_path / "pipe")
     result = doctor("inspect", tmp_path, "--json")
     assert (result.returncode, result.ids) == (2, ["bad-input"])
@@ -132,14 +135,14 @@ def test_a_folder_is_read_past_a_bad_file_and_links_count_once(file_of, tmp_path
     assert "\x1b" not in doctor("inspect", tmp_path).stdout
 
 
-def test_a_wheel_bomb_is_refused_unread(tmp_path):
+def test_a_zip_bomb_is_refused_before_it_is_unpacked(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.whl", "w", zipfile.ZIP_DEFLATED) as wheel:
         wheel.writestr("lib.so", b"\x7fELF" + bytes(70 << 20))
-    with pytest.raises(InputError, match="claims to unpack"):
-        scan([tmp_path / "a.whl"])
+    with pytest.raises(InputError, match=f"{4 + (70 << 20):,} bytes"):
+        rocmdoctor.inspect(tmp_path / "a.whl")
 
 
-def test_an_empty_answer_for_a_folder_says_what_is_not_read(file_of):
-    assert doctor("inspect", file_of(b"!<arch>\n", "lib/x.a").parent, "--json").ids == [
+def test_a_folder_without_readable_gpu_code_gives_not_checked(write_file):
+    assert doctor("inspect", write_file(b"!<arch>\n", "lib/x.a").parent, "--json").ids == [
         "not-checked"
     ]

@@ -1,4 +1,4 @@
-"""What a program loads, against the real dynamic loader and the real ggml."""
+"""Compares what rocmdoctor expects a program to load with the real loader and the real ggml."""
 
 import os
 import re
@@ -6,7 +6,8 @@ import re
 import pytest
 
 from rocmdoctor.binaries.program import installed_program, load_program
-from rocmdoctor.probes.installs import find_installs
+from rocmdoctor.facts.launch import Launch
+from rocmdoctor.probes.linux.installs import find_installs
 from tests.formats import plain_bundle
 from tests.support import LAB_TREE, execute
 
@@ -29,7 +30,7 @@ def link(cc, tmp_path):
 
 @pytest.mark.parametrize("tags", ["enable", "disable"])
 @pytest.mark.parametrize("variables", [(), ("LD_LIBRARY_PATH",), ("LD_PRELOAD",)])
-def test_search_order_is_the_loaders(link, tmp_path, tags, variables):
+def test_the_search_order_matches_the_real_loader(link, tmp_path, tags, variables):
     for folder in ("lib", "other"):
         link(f"{folder}/libinner.so")
     link("lib/libouter.so", "-Llib", "-linner")
@@ -48,7 +49,7 @@ def test_search_order_is_the_loaders(link, tmp_path, tags, variables):
     traced = execute(
         [tmp_path / "link"], env={"LD_LIBRARY_PATH": "", **env, "LD_TRACE_LOADED_OBJECTS": 1}
     ).stdout
-    program = load_program(tmp_path / "link", env)
+    program = load_program(tmp_path / "link", Launch(env))
     assert {*map(os.path.realpath, program.libraries)} == {
         *map(os.path.realpath, re.findall(r"(/\S+) \(0x", traced))
     }
@@ -61,14 +62,14 @@ def test_a_variant_for_this_cpu_is_preferred_as_the_loader_does(link, tmp_path):
         link(f"{folder}/libinner.so")
     app = link("app", "-Llib", "-linner", "-Wl,-rpath,$ORIGIN/lib")
     traced = execute([app], env={"LD_TRACE_LOADED_OBJECTS": 1}).stdout
-    assert f"libinner.so => {load_program(app, {}).libraries[0]} " in traced
+    assert f"libinner.so => {load_program(app, Launch()).libraries[0]} " in traced
 
 
 @pytest.mark.parametrize(("body", "may_load_more"), [("", False), ("dlopen(0, 0);", True)])
 def test_a_program_that_opens_libraries_is_not_called_cpu_only(cc, tmp_path, body, may_load_more):
     source = f"#include <dlfcn.h>\nint main(void) {{ {body} }}"
     execute([cc, "-xc", "-", "-ldl", "-o", tmp_path / "app"], input=source)
-    assert load_program(tmp_path / "app", {}).may_load_more == may_load_more
+    assert load_program(tmp_path / "app", Launch()).may_load_more == may_load_more
 
 
 @pytest.mark.parametrize(
@@ -87,10 +88,10 @@ def test_the_tensile_folder_is_the_one_that_rocblas_names(cc, tmp_path, built_in
     execute([cc, "-xc", "-", "-shared", "-Wl,-soname,librocblas.so.5", "-o", library], input=source)
     for folder in present:
         (tmp_path / "rocblas" / folder).mkdir(parents=True)
-    assert load_program(library, {}).rocblas.path == f"{tmp_path}/rocblas/{used}"
+    assert load_program(library, Launch()).rocblas.path == f"{tmp_path}/rocblas/{used}"
 
 
-def test_of_two_releases_in_one_folder_the_newer_stands_for_the_install(cc, tmp_path):
+def test_the_newer_of_two_releases_in_one_folder_is_used(cc, tmp_path):
     (tmp_path / "lib").mkdir()
     for name in (
         "librocblas.so.4",
@@ -100,7 +101,10 @@ def test_of_two_releases_in_one_folder_the_newer_stands_for_the_install(cc, tmp_
     ):
         execute([cc, "-xc", "/dev/null", "-shared", "-o", tmp_path / "lib" / name])
     installs = find_installs({"ROCM_PATH": str(tmp_path)})
-    assert (installs[0].version, installed_program({}, installs).name) == ("7.2", "librocblas.so.5")
+    assert (installs[0].version, installed_program(Launch(), installs).name) == (
+        "7.2",
+        "librocblas.so.5",
+    )
 
 
 def check(lab, program, gpus="gfx1030", **options):
@@ -108,7 +112,7 @@ def check(lab, program, gpus="gfx1030", **options):
 
 
 @pytest.mark.parametrize("library", ["libhipblas.so.2", "libamd_comgr.so.3"])
-def test_a_plugin_that_would_be_skipped_without_a_word(lab, model, library):
+def test_a_plugin_that_ggml_would_skip_silently_is_reported(lab, model, library):
     hide = f"mount --bind /dev/null $(readlink -f {LIB}/{library[:-2]}.[0-9])"
     seen = lab.run("gfx1030", "llama-completion", "--list-devices", before=hide)
     assert "ROCm0" not in seen.stdout
@@ -118,28 +122,31 @@ def test_a_plugin_that_would_be_skipped_without_a_word(lab, model, library):
     assert lab.doctor("gfx1030", "run", "--", "main", "-m", model, before=hide).returncode == 125
 
 
-def test_a_damaged_library_is_not_said_to_be_elsewhere(lab):
+def test_a_damaged_library_does_not_get_a_search_path_fix(lab):
     damage = f"echo x >/run/x; mount --bind /run/x $(readlink -f {LIB}/libamd_comgr.so.3)"
     (finding,) = check(lab, "llama-completion", before=damage).json["findings"]
-    assert "libamd_comgr.so.3 is missing or is no library" in finding["message"]
+    assert finding["id"] == "library-not-found"
+    # Only the message for a file that exists but cannot be used gives the library's full path.
+    assert re.search(r"/\S+/libamd_comgr\.so\.3\b", finding["message"])
     assert "LD_LIBRARY_PATH" not in finding["fix"]
 
 
-def test_no_model_loads_without_the_cpus_plugin(lab, model):
+def test_no_model_loads_without_the_cpu_plugin(lab, model):
     hide = f"for f in {LIB}/ggml/*/libggml-cpu*; do mount --bind /dev/null $f; done"
     assert "no CPU backend" in lab.run("gfx1030", "llama-completion", "-m", model, before=hide).text
     result = check(lab, "llama-completion", before=hide)
     assert (result.json["prediction"]["outcome"], result.ids) == ("fails", ["library-not-found"])
 
 
-def test_spirv_does_not_count_where_comgr_cannot_compile_it(lab, tmp_path):
+def test_spirv_does_not_count_if_comgr_cannot_compile_it(lab, tmp_path):
     (tmp_path / "code").write_bytes(plain_bundle("amdgcnspirv", prefix="hip-spirv64-amd-amdhsa--"))
     build = (
         f"cd {tmp_path}; echo 'int main(){{}}' | cc -xc - -Wl,--no-as-needed -lamdhip64 -o app; "
         "objcopy --add-section .hip_fatbin=code app"
     )
     (finding,) = check(lab, tmp_path / "app", before=build).json["findings"]
-    assert "compile its SPIR-V" in finding["message"]
+    assert finding["id"] == "binary-missing-arch"
+    assert re.search(r"compil.*SPIR-V|SPIR-V.*compil", finding["message"])
 
 
 def test_an_index_without_its_kernels(lab, tmp_path):
@@ -149,12 +156,12 @@ def test_an_index_without_its_kernels(lab, tmp_path):
 
 
 @pytest.fixture
-def own_rocblas(tmp_path):
-    """A folder with rocBLAS and the Tensile index of gfx1100 only, as a bundle has them."""
+def private_rocblas(tmp_path):
+    """A folder with rocBLAS and the Tensile index of gfx1100 only, as in a package."""
 
     def lay_out(folder):
-        (own,) = (LAB_TREE / LIB[1:]).glob("rocblas/4*/library")
-        library = tmp_path / folder / own.relative_to(LAB_TREE / LIB[1:])
+        (tensile_folder,) = (LAB_TREE / LIB[1:]).glob("rocblas/4*/library")
+        library = tmp_path / folder / tensile_folder.relative_to(LAB_TREE / LIB[1:])
         library.mkdir(parents=True)
         (library / "TensileLibrary_lazy_gfx1100.dat").touch()
         (tmp_path / folder / "librocblas.so.4").symlink_to(f"{LIB}/librocblas.so.4")
@@ -163,17 +170,20 @@ def own_rocblas(tmp_path):
     return lay_out
 
 
-def test_ollama_gets_its_own_tensile_folder(lab, own_rocblas, tmp_path):
-    folder = own_rocblas("lib/ollama/rocm")
+def test_ollama_gets_its_own_tensile_folder(lab, private_rocblas, tmp_path):
+    folder = private_rocblas("lib/ollama/rocm")
     (folder / "libggml-hip.so").symlink_to(f"{LIB}/ggml/backends0/libggml-hip.so")
     (tmp_path / "bin").mkdir()
     result = check(lab, tmp_path / "bin/ollama", before=f"cp /usr/bin/true {tmp_path}/bin/ollama")
-    (own,) = folder.glob("rocblas/*/library")
-    assert result.json["program"]["tensile"] == {"path": str(own), "targets": ["gfx1100"]}
+    (tensile_folder,) = folder.glob("rocblas/*/library")
+    assert result.json["program"]["tensile"] == {
+        "path": str(tensile_folder),
+        "targets": ["gfx1100"],
+    }
     assert result.ids[0] == "blas-missing-arch"
 
 
-def test_a_package_is_found_by_its_folder_its_interpreter_and_a_script(lab, tmp_path):
+def test_a_python_package_is_found_by_its_folder_its_interpreter_and_a_script(lab, tmp_path):
     package = tmp_path / "lib/python3.12/site-packages/llama_cpp"
     (package / "lib").mkdir(parents=True)
     (package / "lib/libllama.so").symlink_to(f"{LIB}/ggml/backends0/libggml-hip.so")
@@ -188,7 +198,7 @@ def test_a_package_is_found_by_its_folder_its_interpreter_and_a_script(lab, tmp_
 
 
 @pytest.mark.parametrize(("call", "outcome"), [("", "gpu"), ("helper(0);", "fails")])
-def test_a_linked_library_matters_where_it_is_called(lab, clang, tmp_path, call, outcome):
+def test_a_linked_library_matters_only_if_it_is_called(lab, clang, tmp_path, call, outcome):
     library = clang(
         "helper.so",
         "-shared",
@@ -197,9 +207,18 @@ def test_a_linked_library_matters_where_it_is_called(lab, clang, tmp_path, call,
         "--offload-arch=gfx1100",
         "-lamdhip64",
     ).rename(tmp_path / "libhipmine.so")
-    own = clang("own.o", "-c", "-fPIC", "--offload-arch=gfx1030")
+    program_object = clang("own.o", "-c", "-fPIC", "--offload-arch=gfx1030")
     source = f'void helper(int *) asm("_Z21__device_stub__helperPi"); int main() {{ {call} }}'
-    command = ["c++", own, "-xc++", "-", "-xnone", "-Wl,--no-as-needed", library, "-lamdhip64"]
+    command = [
+        "c++",
+        program_object,
+        "-xc++",
+        "-",
+        "-xnone",
+        "-Wl,--no-as-needed",
+        library,
+        "-lamdhip64",
+    ]
     done = lab.run("", *command, f"-Wl,-rpath,{tmp_path}", "-o", tmp_path / "app", input=source)
     assert done.returncode == 0, done.stderr
     assert check(lab, tmp_path / "app").json["prediction"]["outcome"] == outcome

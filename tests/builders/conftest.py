@@ -15,7 +15,7 @@ def cmake(require, cc):
 @pytest.fixture(scope="session")
 def no_gpu():
     if probe().gpus:
-        pytest.skip("this test is of a machine without a GPU")
+        pytest.skip("this test needs a machine without a GPU")
 
 
 @pytest.fixture(scope="session")
@@ -25,7 +25,7 @@ def _kernel_cache(tmp_path_factory):
 
 @pytest.fixture
 def warm_kernels(own_folders, _kernel_cache):
-    """Shares compiled kernel libraries among the tests that are about something else."""
+    """Shares compiled kernel libraries between tests that do not test their compilation."""
     link = Path(os.environ["XDG_CACHE_HOME"], "rocmdoctor/kernels")
     link.parent.mkdir(parents=True)
     link.symlink_to(_kernel_cache)

@@ -1,4 +1,4 @@
-"""What is reused follows the contents of headers and tools, whatever their dates say."""
+"""A build is reused only if its headers and tools have the same contents, whatever their dates."""
 
 import os
 import shutil
@@ -6,11 +6,17 @@ from pathlib import Path
 
 import pytest
 
-from tests.builders.toys import answer, build_for_cpu, compile_commands, write_tool, write_tree
+from tests.builders.toys import (
+    build_for_cpu,
+    compile_commands,
+    newest_build_output,
+    write_tool,
+    write_tree,
+)
 from tests.machines import write_files
 from tests.support import doctor, execute
 
-# ggml's own rule, in few words: without native tuning by default, no SIMD is on by default.
+# A short form of ggml's rule: if SOURCE_DATE_EPOCH is set, SIMD is off by default.
 SIMD_RULE = """
 if (NOT DEFINED ENV{SOURCE_DATE_EPOCH})
     add_compile_options(-DWITH_SIMD)
@@ -27,7 +33,9 @@ def install_with_old_date(path, text):
     ("generator", "change"),
     [("make", "the file"), ("ninja", "the file"), ("make", "a link"), ("ninja", "a new header")],
 )
-def test_objects_follow_a_header(cmake, require, warm_kernels, tmp_path, generator, change):
+def test_objects_are_rebuilt_if_a_header_changes(
+    cmake, require, warm_kernels, tmp_path, generator, change
+):
     require(shutil.which(generator), f"no {generator} on PATH")
     (tmp_path / "path").mkdir()
     for tool in ("cmake", "c++", "as", "ld", "uname", generator):
@@ -39,10 +47,13 @@ def test_objects_follow_a_header(cmake, require, warm_kernels, tmp_path, generat
     (sdk := tmp_path / "the sdk").symlink_to("sdk 1")
     tree = write_tree(tmp_path / "tree", extra=f'include_directories(SYSTEM "{first}" "{sdk}")')
     (tree / "ggml/ggml.cpp").write_text("#include <value.h>\nint answer() { return VALUE; }\n")
-    assert (build_for_cpu(tree, env=env).returncode, answer()) == (0, "1")
+    assert (build_for_cpu(tree, env=env).returncode, newest_build_output()) == (0, "1")
     (compiled,) = Path(os.environ["XDG_CACHE_HOME"]).glob("rocmdoctor/work/**/ggml.cpp.o")
-    made = compiled.stat().st_mtime_ns
-    assert (build_for_cpu(tree, env=env).returncode, compiled.stat().st_mtime_ns) == (0, made)
+    compiled_at = compiled.stat().st_mtime_ns
+    assert (build_for_cpu(tree, env=env).returncode, compiled.stat().st_mtime_ns) == (
+        0,
+        compiled_at,
+    )
 
     if change == "the file":
         install_with_old_date(sdk / "value.h", "#define VALUE 2\n")
@@ -51,11 +62,11 @@ def test_objects_follow_a_header(cmake, require, warm_kernels, tmp_path, generat
     else:
         sdk.unlink()
         sdk.symlink_to("sdk 2")
-    assert (build_for_cpu(tree, env=env).returncode, answer()) == (0, "2")
+    assert (build_for_cpu(tree, env=env).returncode, newest_build_output()) == (0, "2")
 
 
 @pytest.mark.parametrize("target", ["cpu", "gfx1030", "sm_86"])
-def test_the_kernel_library_follows_a_header(request, cc, tmp_path, target):
+def test_the_kernel_library_is_rebuilt_if_a_header_changes(request, cc, tmp_path, target):
     run = doctor
     if target == "gfx1030":
         lab = request.getfixturevalue("lab")
@@ -70,7 +81,9 @@ def test_the_kernel_library_follows_a_header(request, cc, tmp_path, target):
 
 
 @pytest.mark.parametrize("tool", ["c++", "as"])
-def test_the_kernel_library_follows_a_tool_of_the_same_size_and_date(cc, tmp_path, tool):
+def test_the_kernel_library_is_rebuilt_if_a_tool_changes_but_keeps_size_and_date(
+    cc, tmp_path, tool
+):
     real, env = shutil.which(tool), {"PATH": write_tool(tmp_path, tool, "")}
     cached = []
     for version in (1, 1, 2):
@@ -81,7 +94,7 @@ def test_the_kernel_library_follows_a_tool_of_the_same_size_and_date(cc, tmp_pat
     assert cached == [False, True, False]
 
 
-def test_objects_follow_the_c_compiler_too(cmake, warm_kernels, tmp_path):
+def test_objects_are_rebuilt_if_the_c_compiler_changes(cmake, warm_kernels, tmp_path):
     tree = write_tree(
         tmp_path / "tree", extra="enable_language(C)\nadd_library(v v.c)\nlink_libraries(v)"
     )
@@ -91,13 +104,16 @@ def test_objects_follow_the_c_compiler_too(cmake, warm_kernels, tmp_path):
     )
     for version in ("1", "2"):
         install_with_old_date(tmp_path / "mycc", f'#!/bin/sh\nexec cc -DVALUE={version} "$@"\n')
-        assert (build_for_cpu(tree, env={"CC": tmp_path / "mycc"}).returncode, answer()) == (
+        assert (
+            build_for_cpu(tree, env={"CC": tmp_path / "mycc"}).returncode,
+            newest_build_output(),
+        ) == (
             0,
             version,
         )
 
 
-def test_a_reproducible_date_does_not_turn_simd_off(cmake, warm_kernels, tmp_path):
+def test_source_date_epoch_does_not_turn_simd_off(cmake, warm_kernels, tmp_path):
     tree, env = write_tree(tmp_path / "tree", extra=SIMD_RULE), {"SOURCE_DATE_EPOCH": 315532800}
     folder = build_for_cpu(tree, "--configure-only", env=env).json["artifact"]
     assert "WITH_SIMD" in compile_commands(folder)

@@ -1,4 +1,4 @@
-"""Whatever happens to a build, the last good one survives and the next one works."""
+"""After a build fails or is killed, the last good build remains and the next build works."""
 
 import json
 import os
@@ -8,16 +8,16 @@ from pathlib import Path
 
 import pytest
 
-from rocmdoctor.builders import records
-from rocmdoctor.builders.store import builds_folder, stored_builds
-from tests.builders.toys import answer, start_doctor, write_tool, write_tree
+from rocmdoctor.store import records
+from rocmdoctor.store.builds import builds_folder, stored_builds
+from tests.builders.toys import newest_build_output, start_doctor, write_tool, write_tree
 from tests.support import doctor, is_gone, wait_until
 
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
 def test_killed_at_each_step(cmake, tmp_path):
-    # The compiler stalls when its arguments hold the text in the file `stall`.
+    # The compiler hangs if its arguments contain the text in the file `stall`.
     script = f"""
 cd {tmp_path}; echo "$*" >> calls
 case "$*" in *"$(cat stall)"*) touch stalled; exec sleep 600 ;; esac
@@ -48,9 +48,9 @@ cd - > /dev/null; exec c++ "$@"
     (tmp_path / "calls").write_text("")
     kill_at("source/ggml/ggml.cpp", signal.SIGTERM)
     kill_at("-o bin/llama-completion")
-    assert answer() == "42"
+    assert newest_build_output() == "42"
     assert doctor(*arguments, env=env).returncode == 0
-    assert answer() == "43"
+    assert newest_build_output() == "43"
     calls = (tmp_path / "calls").read_text()
     assert (calls.count("source/ggml/ggml.cpp"), calls.count("source/main.cpp")) == (2, 0)
 
@@ -61,27 +61,27 @@ def test_stopped_while_storing(tmp_path, monkeypatch):
         record = records.Record("cpu", (), "tree", "c++", {}, "bin")
         records.publish(tmp_path / "bin", record, [])
 
-    def die(*_):
+    def interrupt(*_):
         raise KeyboardInterrupt
 
     publish("old")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Path, "rename", die)
+        patch.setattr(Path, "rename", interrupt)
         publish("new")
-    # SIGKILL would have left these.
+    # SIGKILL would have left these files behind.
     (builds_folder() / ".staging/tmp/build/bin").mkdir(parents=True)
     (builds_folder() / ".staging/tmp/build/build.json").touch()
-    assert answer() == "old"
+    assert newest_build_output() == "old"
     publish("new")
     publish("old")
-    assert (answer(), len(stored_builds())) == ("old", 2)
+    assert (newest_build_output(), len(stored_builds())) == ("old", 2)
 
 
-def test_two_at_once(cmake, warm_kernels, tmp_path):
+def test_two_builds_at_the_same_time(cmake, warm_kernels, tmp_path):
     arguments = ("build", "--source", write_tree(tmp_path), "--backend", "cpu", "--no-smoke")
     both = [start_doctor(*arguments, **QUIET) for _ in range(2)]
     assert [process.wait() for process in both] == [0, 0]
-    assert (answer(), len(stored_builds())) == ("42", 1)
+    assert (newest_build_output(), len(stored_builds())) == ("42", 1)
 
 
 @pytest.mark.parametrize(

@@ -28,11 +28,11 @@ def test_without_a_gpu_the_cpu_is_built_tested_and_cached(cc, no_gpu):
     assert again.stdout.endswith("rocmdoctor build --source llama.cpp --backend cpu\n")
 
     Path(first.json["artifact"]).write_bytes(b"\x7fELF")
-    mended = doctor("build", "--json").json
-    assert (mended["cached"], mended["smoke"]["status"]) == (False, "passed")
+    rebuilt = doctor("build", "--json").json
+    assert (rebuilt["cached"], rebuilt["smoke"]["status"]) == (False, "passed")
 
 
-def test_two_at_once_compile_once(cc, tmp_path):
+def test_two_builds_at_the_same_time_compile_only_once(cc, tmp_path):
     script = f'case "$*" in *.cpp*) echo run >> {tmp_path}/runs ;; esac\nexec c++ "$@"'
     write_tool(tmp_path, "counted", script)
     arguments = ("build", "--target", "cpu", "--no-smoke")
@@ -43,7 +43,7 @@ def test_two_at_once_compile_once(cc, tmp_path):
 
 
 @pytest.mark.parametrize("compiling", ["exit 0", "echo rubbish > libllama_kernels.so", "exit 1"])
-def test_a_compiler_that_makes_nothing_is_never_cached(tmp_path, compiling):
+def test_a_compile_that_produces_no_library_is_never_cached(tmp_path, compiling):
     write_tool(tmp_path, "c++", f'if [ "$1" = --version ]; then echo 1.2.3; else {compiling}; fi')
     for _ in range(2):
         result = doctor(
@@ -68,14 +68,14 @@ def test_cuda_cross_build(nvcc, no_gpu):
 def test_bandwidth_of_the_cpu(cc, warm_kernels):
     measured = measure_bandwidth(Machine(), "cpu", os.environ)
     [device] = measured.devices
-    assert (device.gpu, measured.findings) == (None, ())
+    assert (device.place, measured.findings) == ("host", ())
     assert list(device.matvec_bytes_per_second) == ["F16", "Q4_0", "Q8_0", "Q4_K"]
     assert 0 < max(device.matvec_bytes_per_second.values()) < device.copy_bytes_per_second
 
 
 @pytest.mark.usefixtures("warm_kernels")
 class TestInTheLab:
-    def test_gfx1031_gets_gfx1030_and_nothing_executes(self, lab):
+    def test_gfx1031_gets_gfx1030_code_which_launches_on_the_simulated_gpu(self, lab):
         result = lab.doctor("gfx1031", "build", "--target", "auto", "--json")
         assert (result.returncode, result.ids) == (1, ["wrong-results"])
         assert read_code(result.json["artifact"]).targets == ("gfx1030",)
@@ -91,7 +91,9 @@ class TestInTheLab:
     def test_each_gpu_is_tested(self, lab):
         result = lab.doctor("gfx1032 gfx1032", "build", "--json")
         assert result.ids == ["wrong-results"]
-        assert "GPU 0 (gfx1032) and GPU 1" in result.json["findings"][0]["message"]
+        message = result.json["findings"][0]["message"]
+        assert "GPU 0 (gfx1032)" in message
+        assert "GPU 1 (gfx1032)" in message
         assert [device["gpu"] for device in result.json["smoke"]["devices"]] == [0, 1]
         assert [each["launch"] for each in stages(result)] == ["passed", "passed"]
 
@@ -103,17 +105,17 @@ class TestInTheLab:
     @pytest.mark.parametrize(
         "machine", [{"env": {"HIP_VISIBLE_DEVICES": "-1"}}, {"before": "rm /dev/kfd"}], ids=str
     )
-    def test_a_gpu_out_of_reach_is_not_tested(self, lab, machine):
+    def test_a_hidden_or_unreachable_gpu_is_not_tested(self, lab, machine):
         result = lab.doctor("gfx1030", "build", "--target", "gfx1030", "--json", **machine)
         assert (result.returncode, result.json["smoke"]["status"]) == (0, "not-run")
 
-    def test_for_snapshots(self, lab, tmp_path):
+    def test_a_build_for_snapshots_need_not_run_on_this_gpu(self, lab, tmp_path):
         assert lab.doctor("gfx1031", "snapshot", "-o", tmp_path / "a.json").returncode == 0
         result = lab.doctor("gfx1100", "build", "--from", tmp_path, "--json")
         assert (result.returncode, result.json["targets"]) == (0, ["gfx1030"])
         assert result.ids == ["binary-missing-arch"]
 
-    def test_wrong_results_have_no_speed(self, lab):
+    def test_a_gpu_with_wrong_results_gets_no_bandwidth(self, lab):
         script = """
 import os
 from rocmdoctor.builders.bandwidth import measure_bandwidth

@@ -3,6 +3,7 @@
 import functools
 import http.server
 import os
+import re
 import shutil
 import threading
 from pathlib import Path
@@ -10,14 +11,14 @@ from pathlib import Path
 import pytest
 
 from rocmdoctor.binaries.scan import scan
-from rocmdoctor.builders.records import Record, read_record
-from rocmdoctor.builders.store import find_builds, stored_builds, stored_programs
+from rocmdoctor.store.builds import bin_folders_of_builds, stored_builds, stored_programs
+from rocmdoctor.store.records import Record, read_record
 from tests.builders.toys import (
     EPOCHS,
-    answer,
     build_for_cpu,
     compile_commands,
     contents,
+    newest_build_output,
     write_package,
     write_tool,
     write_tree,
@@ -44,23 +45,24 @@ def test_builds_are_kept_found_and_removed(cmake, tmp_path):
     (tree / "main.cpp").write_text("not C++")
     failed = build_for_cpu(tree)
     assert (failed.returncode, failed.ids, failed.json["artifact"]) == (1, ["build-failed"], None)
-    log = failed.json["findings"][0]["fix"].rpartition("The full log is ")[2]
+    (log,) = re.findall(r"/\S+/build\.log", failed.json["findings"][0]["fix"])
     assert "not C++" in Path(log).read_text()
 
     listed = doctor("builds", "--clean", "--json").json
     assert [row["artifact"] for row in listed["builds"]] == [
         *(second.json["artifact"], first.json["artifact"])
     ]
-    assert (answer(), listed["work_bytes"]) == ("43", 0)
+    assert (newest_build_output(), listed["work_bytes"]) == ("43", 0)
     assert (
-        find_builds("cpu")[:1]
-        == find_builds(listed["builds"][0]["id"])
+        bin_folders_of_builds("cpu")[:1]
+        == bin_folders_of_builds(listed["builds"][0]["id"])
         == [Path(second.json["artifact"])]
     )
     assert doctor("builds", "--remove", "../..").returncode == 2
     assert doctor("builds", "--remove", listed["builds"][0]["id"]).returncode == 0
-    assert answer() == "42"
+    assert newest_build_output() == "42"
     assert "no builds" in doctor("builds", "--remove", "all").stdout
+    assert doctor("builds", "--json").json["builds"] == []
 
 
 def test_a_record_of_version_1_is_still_read(tmp_path):
@@ -81,7 +83,7 @@ def test_dry_run_commands_work_when_pasted(cmake, tmp_path):
     assert execute([tmp_path / "build-cpu/bin/llama-completion"]).stdout == "42\n"
 
 
-def test_auto_never_falls_to_the_cpu(no_gpu, tmp_path):
+def test_target_auto_never_builds_llama_cpp_for_the_cpu(no_gpu, tmp_path):
     result = doctor("build", "--source", write_tree(tmp_path), "--json")
     assert (result.returncode, result.ids) == (1, ["no-gpu"])
 
@@ -115,7 +117,7 @@ def test_cmake_is_missing_or_broken(cc, tmp_path, script):
     assert "cmake" in result.json["findings"][0]["message"].lower()
 
 
-def test_a_vulkan_switch_that_does_nothing_is_caught(cmake, tmp_path):
+def test_a_vulkan_option_without_effect_is_detected(cmake, tmp_path):
     tree = write_tree(tmp_path, extra='option(GGML_VULKAN "" OFF)')
     result = doctor("build", "--source", tree, "--backend", "vulkan", "--json")
     assert (result.returncode, result.ids) == (1, ["cpu-only-build"])
@@ -128,7 +130,7 @@ def test_cuda(cmake, nvcc, tmp_path):
     assert targets_in(result.json["artifact"]) == [("sm_86",)]
 
 
-def test_pip_builds_a_named_release_and_never_takes_a_ready_wheel(cmake, tmp_path):
+def test_pip_builds_a_named_release_and_never_uses_a_prebuilt_wheel(cmake, tmp_path):
     name = "llama_cpp_python-1.0"
     write_package(tmp_path / name)
     shutil.make_archive(tmp_path / "index" / name, "gztar", tmp_path, name)
@@ -164,7 +166,7 @@ def test_a_password_in_the_url_is_neither_stored_nor_shown(cmake, tmp_path):
 
 class TestInTheLab:
     @pytest.mark.parametrize("epoch", EPOCHS)
-    def test_each_epoch_is_built_for_the_planned_target(self, lab, tmp_path, epoch):
+    def test_each_llama_cpp_version_is_built_for_the_planned_target(self, lab, tmp_path, epoch):
         smoke = [] if epoch == "D" else ["--no-smoke"]
         tree = write_tree(tmp_path, epoch)
         result = lab.doctor(
@@ -187,7 +189,7 @@ class TestInTheLab:
             ("if (${hip_VERSION} VERSION_LESS 99.1)\nmessage(FATAL_ERROR)", "toolchain-too-old"),
         ],
     )
-    def test_a_tree_that_goes_its_own_way(self, lab, tmp_path, extra, id):
+    def test_a_tree_whose_cmake_files_prevent_the_requested_build(self, lab, tmp_path, extra, id):
         tree = write_tree(tmp_path, extra=extra)
         result = lab.doctor("gfx1031", "build", "--source", tree, "--no-smoke", "--json")
         assert (result.returncode, result.ids) == (1, [id])
@@ -209,7 +211,7 @@ class TestInTheLab:
         assert "libhipblas-dev" in result.json["findings"][0]["fix"]
 
     @pytest.mark.slow
-    def test_a_cross_build_that_rocblas_cannot_serve_is_warned_of(self, lab, tmp_path):
+    def test_a_cross_build_warns_if_rocblas_lacks_the_target(self, lab, tmp_path):
         arguments = ("--source", write_tree(tmp_path), "--target", "gfx1031", "--configure-only")
         result = lab.doctor("", "build", *arguments, "--json")
         assert (result.returncode, result.ids) == (0, ["blas-missing-arch"])

@@ -13,11 +13,11 @@ from tests.support import DOWNLOADS, doctor, execute
 pytestmark = pytest.mark.slow
 
 HOURS = 3600
-# One for each option epoch, and the newest.
+# One release for each set of option names, and the newest release.
 RELEASES = ["==0.2.11", "==0.2.64", "==0.2.90", "==0.3.2", ""]
 
 
-def unpacked(release):
+def download_and_unpack(release):
     folder = DOWNLOADS / f"llama-cpp-python{release}"
     DOWNLOADS.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
@@ -30,7 +30,7 @@ def unpacked(release):
 
 @pytest.mark.parametrize("release", RELEASES)
 def test_configure_with_hip(lab, release):
-    tree = unpacked(release)
+    tree = download_and_unpack(release)
     before = contents(tree)
     arguments = ("--source", tree, "--target", "gfx1030,gfx1100", "--configure-only", "--json")
     result = lab.doctor("", "build", *arguments)
@@ -43,7 +43,9 @@ def test_configure_with_hip(lab, release):
 
 
 def test_a_cpu_build_writes_text(cmake, model, tmp_path):
-    built = doctor("build", "--source", unpacked("==0.2.90"), "--backend", "cpu", timeout=HOURS)
+    built = doctor(
+        "build", "--source", download_and_unpack("==0.2.90"), "--backend", "cpu", timeout=HOURS
+    )
     assert built.returncode == 0, built.stdout
     prompt = ("-p", "The capital of France is", "-n", 4, "--temp", 0)
     # This release writes main.log where it is started.
@@ -51,7 +53,7 @@ def test_a_cpu_build_writes_text(cmake, model, tmp_path):
 
 
 def test_the_newest_wheel_launches_kernels(lab, model, tmp_path):
-    """Up to an hour of CPU time."""
+    """This test takes up to an hour of CPU time."""
     built = lab.doctor("gfx1031", "build", "--pip", "llama-cpp-python", "--json", timeout=3 * HOURS)
     wheel = built.json["artifact"]
     files = doctor("inspect", wheel, "--json").json["files"]

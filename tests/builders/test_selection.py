@@ -1,19 +1,21 @@
+import re
+
 import pytest
 
-from rocmdoctor.builders.selection import Site, select
-from rocmdoctor.errors import DoctorError, InputError
+from rocmdoctor.builders.selection import BuildMachine, select
+from rocmdoctor.facts.errors import DoctorError, InputError
 from rocmdoctor.facts.machine import DeviceFile, Gpu, Host, Machine
 from rocmdoctor.facts.program import Program, TensileFolder
 
 ROCBLAS = Program("librocblas.so", "installed", rocblas=TensileFolder("t", ("gfx1030", "gfx1100")))
 
 
-def site(*targets, kfd="ok"):
+def machine_with(*targets, kfd="ok"):
     gpus = tuple(
         Gpu("nvidia" if t.startswith("sm") else "amd", t, integrated=t == "gfx1036")
         for t in targets
     )
-    return Site(Machine(gpus, host=Host(kfd=DeviceFile("/dev/kfd", kfd))), ROCBLAS)
+    return BuildMachine(Machine(gpus, host=Host(kfd=DeviceFile("/dev/kfd", kfd))), ROCBLAS)
 
 
 @pytest.mark.parametrize(
@@ -30,34 +32,40 @@ def site(*targets, kfd="ok"):
         ("sm_86", "cuda", [], ("cuda", ("sm_86",), True)),
     ],
 )
-def test_choice(target, backend, gpus, expected):
-    chosen = select(target, backend, site(*gpus), [], may_guess=False)
-    assert (chosen.backend, chosen.targets, chosen.for_others) == expected
+def test_the_backend_and_targets_that_are_chosen(target, backend, gpus, expected):
+    chosen = select(target, backend, machine_with(*gpus), [], may_guess=False)
+    assert (chosen.backend, chosen.targets, chosen.for_other_machines) == expected
 
 
 @pytest.mark.parametrize(
     "here",
-    [site(), site("gfx1100", "sm_86"), site("gfx1100", kfd="missing")],
+    [machine_with(), machine_with("gfx1100", "sm_86"), machine_with("gfx1100", kfd="missing")],
     ids=["login node", "both vendors", "docker build"],
 )
 def test_a_long_build_never_guesses(here):
-    with pytest.raises(DoctorError) as stop:
+    with pytest.raises(DoctorError) as error:
         select("auto", None, here, [], may_guess=False)
-    assert all(option in stop.value.finding.fix for option in ("--target", "--backend", "--from"))
+    assert all(option in error.value.finding.fix for option in ("--target", "--backend", "--from"))
 
 
-def test_the_kernel_library_takes_the_cpu_or_the_discrete_gpu():
-    assert select("auto", None, site(), [], may_guess=True).backend == "cpu"
-    both = select("auto", None, site("gfx1036", "sm_86"), [], may_guess=True)
+def test_the_kernel_library_is_built_for_the_cpu_or_the_discrete_gpu():
+    assert select("auto", None, machine_with(), [], may_guess=True).backend == "cpu"
+    both = select("auto", None, machine_with("gfx1036", "sm_86"), [], may_guess=True)
     assert both.backend == "cuda"
     assert "--backend hip" in both.notes[0].fix
 
 
 def test_snapshots_decide_instead_of_this_machine():
-    others = [site("gfx1100"), site("gfx1031"), site("gfx1032"), site()]
-    chosen = select("auto", None, site("sm_86"), others, may_guess=False)
-    assert (chosen.targets, chosen.for_others) == (("gfx1030", "gfx1100"), True)
-    assert "1 of the 4" in chosen.notes[0].message
+    others = [
+        machine_with("gfx1100"),
+        machine_with("gfx1031"),
+        machine_with("gfx1032"),
+        machine_with(),
+    ]
+    chosen = select("auto", None, machine_with("sm_86"), others, may_guess=False)
+    assert (chosen.targets, chosen.for_other_machines) == (("gfx1030", "gfx1100"), True)
+    assert chosen.notes[0].id == "no-gpu"
+    assert re.findall(r"\d+", chosen.notes[0].message) == ["1", "4"]
 
 
 @pytest.mark.parametrize(
@@ -66,4 +74,4 @@ def test_snapshots_decide_instead_of_this_machine():
 )
 def test_contradictions_are_bad_usage(target, backend):
     with pytest.raises(InputError):
-        select(target, backend, site(), [], may_guess=True)
+        select(target, backend, machine_with(), [], may_guess=True)

@@ -1,4 +1,4 @@
-"""Failures that no real device here can give, from a library that stands in for a runtime."""
+"""Smoke test failures that the test machines cannot produce. A fake library simulates them."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from rocmdoctor.builders.selection import Selection
 from rocmdoctor.builders.smoke import child
-from rocmdoctor.builders.smoke.causes import Subject, findings_of
+from rocmdoctor.builders.smoke.causes import DeviceUnderTest, findings_of
 from rocmdoctor.facts.machine import Gpu
 from tests.support import execute
 
@@ -26,11 +26,11 @@ int lk_dequantize() { %s; }
 """
 
 
-def causes(library, *, has_code=True):
+def statuses_and_findings(library, *, has_code=True):
     run = child.run_child(library, 0, os.environ, rocblas=None, speed=False)
     selection = Selection("hip", ("gfx1030",))
-    subject = Subject("GPU 0", Gpu("amd", "gfx1031"), "gfx1030", has_code, selection, None)
-    return [stage.status for stage in run.stages], findings_of([(run, subject)])
+    tested = DeviceUnderTest("GPU 0", Gpu("amd", "gfx1031"), "gfx1030", has_code, selection, None)
+    return [stage.status for stage in run.stages], findings_of([(run, tested)])
 
 
 @pytest.mark.parametrize(
@@ -49,21 +49,21 @@ def causes(library, *, has_code=True):
 )
 def test_each_failure_has_its_finding(cc, tmp_path, monkeypatch, launch, has_code, id):
     if id == "gpu-hang":
-        monkeypatch.setattr(child, "SECONDS", 6)
+        monkeypatch.setattr(child, "TIME_LIMIT_SECONDS", 6)
     library = tmp_path / "library.so"
     execute([cc, "-shared", "-fPIC", "-x", "c", "-", "-o", library], input=LIBRARY % launch)
-    statuses, [finding] = causes(library, has_code=has_code)
+    statuses, [finding] = statuses_and_findings(library, has_code=has_code)
     assert statuses == ["passed", "passed", "failed", "not-run"]
     assert (finding.id, finding.severity, bool(finding.fix)) == (id, "error", True)
 
 
 def test_a_library_that_cannot_load(tmp_path):
-    statuses, [finding] = causes(tmp_path / "absent.so")
+    statuses, [finding] = statuses_and_findings(tmp_path / "absent.so")
     assert (statuses[0], finding.id) == ("failed", "library-not-found")
 
 
 @given(st.text(), st.integers(0, 30))
-def test_reports_survive_other_output(noise, cut):
+def test_reports_are_read_despite_other_output(noise, cut):
     report = {"stage": "launch", "problem": ""}
     line = json.dumps(report)
     assert child.read_reports(f"{noise}\n{line}\n{line[:cut]}")["launch"] == report

@@ -1,4 +1,4 @@
-"""Building and removing never take a file of the user's, and say what they could not do."""
+"""Building and removing never delete the user's files, and report what they could not do."""
 
 import json
 import os
@@ -8,14 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from rocmdoctor.builders.store import builds_folder
-from tests.builders.toys import answer, build_for_cpu, write_tree
+from rocmdoctor.store.builds import builds_folder
+from tests.builders.toys import build_for_cpu, newest_build_output, write_tree
 from tests.machines import write_files
 from tests.support import doctor, doctor_without_rights
 
 pytestmark = pytest.mark.usefixtures("cmake")
 
-MINE = {"model.gguf": "weights", "prompts/chat.txt": "Hello", "../notes.txt": "mine"}
+USER_FILES = {"model.gguf": "weights", "prompts/chat.txt": "Hello", "../notes.txt": "mine"}
 
 
 @pytest.fixture
@@ -29,22 +29,22 @@ def stored(tree):
     return Path(build_for_cpu(tree).json["artifact"])
 
 
-def left_in(folder):
+def files_in(folder):
     return {path.name: path.read_text() for path in folder.rglob("*") if path.is_file()}
 
 
 def test_a_second_build_keeps_what_the_user_put_beside_the_programs(tree, stored):
-    write_files(stored, MINE)
+    write_files(stored, USER_FILES)
     assert build_for_cpu(tree).json["artifact"] == str(stored)
-    assert {name: (stored / name).read_text() for name in MINE} == MINE
+    assert {name: (stored / name).read_text() for name in USER_FILES} == USER_FILES
 
 
 def test_a_second_build_keeps_a_program_that_the_user_replaced(tree, stored):
     (stored / "llama-completion").write_text("patched")
     again = {build_for_cpu(tree).json["artifact"] for _ in range(2)}
-    assert (len(again), answer()) == (1, "42")
+    assert (len(again), newest_build_output()) == (1, "42")
     doctor("builds", "--remove", "all")
-    assert left_in(builds_folder() / stored.parent.name) == {"llama-completion": "patched"}
+    assert files_in(builds_folder() / stored.parent.name) == {"llama-completion": "patched"}
 
 
 @pytest.mark.parametrize("is_from_first_release", [False, True])
@@ -53,21 +53,21 @@ def test_removing_leaves_the_users_files_and_says_so(stored, is_from_first_relea
         shutil.copyfile(
             Path(__file__).with_name("samples") / "build-1.json", stored.parent / "build.json"
         )
-    time.sleep(0.02)  # The kernel's clock for files moves in steps.
+    time.sleep(0.02)  # File times are imprecise, so wait until new files get a later time.
     shutil.copy2(shutil.which("true"), stored / "llama-swap")
-    write_files(stored, MINE)
+    write_files(stored, USER_FILES)
     result = doctor("builds", "--remove", stored.parent.name, "--json")
     assert (result.returncode, result.json["removed"], result.json["builds"]) == (
         0,
         [stored.parent.name],
         [],
     )
-    (stored / "llama-swap").unlink()  # Fails if it is gone.
-    assert left_in(stored.parent) == {Path(name).name: text for name, text in MINE.items()}
+    (stored / "llama-swap").unlink()  # This raises an error if rocmdoctor deleted the file.
+    assert files_in(stored.parent) == {Path(name).name: text for name, text in USER_FILES.items()}
     assert str(stored / "model.gguf") in result.json["findings"][0]["evidence"]
 
 
-def test_removing_leaves_nothing_of_an_untouched_build(stored):
+def test_an_unchanged_build_is_removed_completely(stored):
     assert doctor("builds", "--remove", "all", "--clean", "--json").ids == []
     assert not stored.parent.exists()
     assert list(Path(os.environ["XDG_CACHE_HOME"]).glob("rocmdoctor/*/[!.]*")) == []
@@ -87,14 +87,14 @@ def test_a_removal_that_fails_says_so_and_stops_no_later_build(tree, stored):
 def test_what_the_first_release_failed_to_remove_is_left_alone(tree):
     write_files(builds_folder(), {".partial/cpu-1a2b3c4d/bin/model.gguf": "weights"})
     assert build_for_cpu(tree).returncode == 0
-    assert left_in(builds_folder() / ".partial") == {"model.gguf": "weights"}
+    assert files_in(builds_folder() / ".partial") == {"model.gguf": "weights"}
 
 
-def test_cleaning_passes_over_stray_files(stored):
+def test_cleaning_keeps_files_that_rocmdoctor_did_not_write(stored):
     cache = Path(os.environ["XDG_CACHE_HOME"], "rocmdoctor")
     kernels = next(cache.glob("kernels/cpu-*")).name
-    strays = {"work/a.txt": "1", "work/mine/b.txt": "2", f"kernels/{kernels}/c.txt": "3"}
-    write_files(cache, strays)
+    unknown_files = {"work/a.txt": "1", "work/mine/b.txt": "2", f"kernels/{kernels}/c.txt": "3"}
+    write_files(cache, unknown_files)
     result = doctor("builds", "--clean", "--json")
     assert (result.returncode, result.json["work_bytes"]) == (0, 0)
     assert sorted(path.name for path in cache.rglob("[!.]*") if path.is_file()) == [
@@ -105,24 +105,24 @@ def test_cleaning_passes_over_stray_files(stored):
     assert all(name in json.dumps(result.json["findings"]) for name in ("a.txt", "mine", "c.txt"))
 
 
-def test_a_model_that_arrives_during_a_build_is_kept(tmp_path):
-    arrive = "".join(
+def test_a_model_that_is_added_during_a_build_is_kept(tmp_path):
+    write_models = "".join(
         f'file(WRITE ${{CMAKE_BINARY_DIR}}/{name}.gguf "weights")\n'
         for name in ("bin/a", "../source/b")
     )
-    assert build_for_cpu(write_tree(tmp_path / "tree", extra=arrive)).returncode == 0
+    assert build_for_cpu(write_tree(tmp_path / "tree", extra=write_models)).returncode == 0
     doctor("builds", "--remove", "all", "--clean")
     models = Path(os.environ["XDG_CACHE_HOME"]).rglob("*.gguf")
     assert sorted(path.name for path in models) == ["a.gguf", "b.gguf"]
 
 
-def test_the_folder_that_configure_only_prints_is_safe_too(tree):
+def test_user_files_in_the_configure_only_folder_are_kept(tree):
     folder = Path(build_for_cpu(tree, "--configure-only").json["artifact"])
-    write_files(folder / "bin", MINE)
+    write_files(folder / "bin", USER_FILES)
     assert build_for_cpu(tree).returncode == 0
     for _ in range(2):
         assert doctor("builds", "--clean", "--remove", "all").returncode == 0
-    assert {name: (folder / "bin" / name).read_text() for name in MINE} == MINE
+    assert {name: (folder / "bin" / name).read_text() for name in USER_FILES} == USER_FILES
     assert not (folder / "CMakeCache.txt").exists()
 
 

@@ -1,4 +1,4 @@
-"""Small CMake projects that read their options as each period of llama.cpp does."""
+"""Small CMake projects that use the same option names as different versions of llama.cpp."""
 
 import json
 import os
@@ -9,7 +9,8 @@ import psutil
 
 from tests.support import REPO, doctor, execute
 
-# The switches for HIP and CUDA, and the prefix of the other options.
+# For each range of llama.cpp versions: the HIP option, the CUDA option, and the prefix of the other
+# options.
 EPOCHS = {
     "A": ("LLAMA_HIPBLAS", "LLAMA_CUBLAS", "LLAMA"),
     "B": ("LLAMA_HIPBLAS", "LLAMA_CUDA", "LLAMA"),
@@ -35,7 +36,7 @@ __global__ void kernel(int *value) { *value = 1; }
 
 
 def write_tree(folder, epoch="D", *, extra="", answer=42):
-    """Its program prints `answer`, which comes from a shared library."""
+    """Writes a project whose program prints `answer`. The value comes from a shared library."""
     hip, cuda, prefix = EPOCHS[epoch]
     program = "main" if epoch in "AB" else "llama-completion"
     options = [hip, cuda, f"{prefix}_NATIVE", f"{prefix}_CCACHE"]
@@ -97,7 +98,7 @@ def build_wheel(folder, config_settings=None, metadata_directory=None):
 
 
 def write_package(folder):
-    """A llama-cpp-python that pip builds without the network."""
+    """Writes a llama-cpp-python that pip can build without the network."""
     write_tree(folder / "vendor/llama.cpp", "C")
     (folder / "backend.py").write_text(_BACKEND)
     (folder / "pyproject.toml").write_text(
@@ -107,7 +108,7 @@ def write_package(folder):
 
 
 def write_tool(folder, name, script):
-    """Returns the PATH on which the tool comes first."""
+    """Writes a shell script, and returns a PATH on which that script comes first."""
     folder.mkdir(exist_ok=True)
     (folder / name).write_text(f"#!/bin/sh\n{script}\n")
     (folder / name).chmod(0o755)
@@ -133,7 +134,7 @@ def build_for_cpu(tree, *more, **options):
     return doctor("build", *arguments, *more, **options)
 
 
-def answer():
-    """What the newest stored build prints."""
+def newest_build_output():
+    """Runs the program of the newest stored build, and returns its output."""
     newest = doctor("builds", "--json").json["builds"][0]["artifact"]
     return execute([Path(newest, "llama-completion")]).stdout.strip()

@@ -1,15 +1,15 @@
-"""Each way to break a machine gives its own finding, first and alone."""
+"""Each problem with a machine gives exactly one error or warning."""
 
+import re
 import shutil
 from dataclasses import replace
 
 import pytest
 
-from rocmdoctor.checks import verdict
-from rocmdoctor.checks.verdict import assess
+from rocmdoctor import assess, probe
+from rocmdoctor.checks import table
 from rocmdoctor.facts.machine import DeviceFile, Host
 from rocmdoctor.facts.program import MissingLibrary, Program, TensileFolder
-from rocmdoctor.probes.machine import probe
 from tests.machines import llama, machine, make_root, write_files
 from tests.support import doctor
 
@@ -33,7 +33,7 @@ def broken_root(folder, gpus, removed, written):
 
 
 @pytest.mark.parametrize(
-    ("gpus", "removed", "written", "id", "says"),
+    ("gpus", "removed", "written", "id", "expected_text"),
     [
         ("gfx1100", DRIVER, {}, "driver-not-loaded", "modprobe amdgpu"),
         (
@@ -48,11 +48,11 @@ def broken_root(folder, gpus, removed, written):
             DRIVER,
             {"proc/cmdline": "ro modprobe.blacklist=a,amdgpu"},
             "driver-not-loaded",
-            "blacklist",
+            "modprobe.blacklist",
         ),
         ("gfx1100", DRIVER, {SECURE_BOOT: "\6\0\0\0\1"}, "driver-not-loaded", "Secure Boot"),
         ("gfx803", ["sys/class/kfd/kfd/topology/nodes/1"], {}, "driver-not-loaded", "KFD"),
-        ("gfx803", KFD, {f"{CARD}/device": "0x6798"}, "gpu-unsupported", "Vulkan"),
+        ("gfx803", KFD, {f"{CARD}/device": "0x6798"}, "gpu-unsupported", "--backend vulkan"),
         ("gfx1100 gfx1036", ["sys/class/kfd/kfd/topology/nodes/1"], {}, "driver-not-loaded", "KFD"),
         ("gfx1201", DRIVER, {KERNEL: "6.8.0-45-generic"}, "driver-too-old", "6.10"),
         ("gfx1030", [], {KERNEL: "5.15.0-1-generic"}, "driver-too-old", "5.15"),
@@ -72,7 +72,7 @@ def broken_root(folder, gpus, removed, written):
         ),
         ("", KFD, {KERNEL: "5.15.1-microsoft-standard-WSL2"}, "driver-not-loaded", "/dev/dxg"),
         ("", KFD, {"dev/dxg": ""}, "not-checked", "WSL2"),
-        ("gfx1035", [], {}, "out-of-memory", "carve-out"),
+        ("gfx1035", [], {}, "out-of-memory", "UNIFIED_MEMORY=1"),
         (
             "gfx1100 gfx1100",
             [],
@@ -83,13 +83,13 @@ def broken_root(folder, gpus, removed, written):
         ("gfx950", [], {}, "toolchain-too-old", "ROCm 7.0"),
     ],
 )
-def test_a_broken_root(tmp_path, gpus, removed, written, id, says):
+def test_each_system_problem_gives_its_finding(tmp_path, gpus, removed, written, id, expected_text):
     env = {OVERRIDE: "10.3.0"} if gpus == "gfx1035" else {}
     (found,) = problems(
         assess(probe(broken_root(tmp_path, gpus, removed, written), env), llama()).findings
     )
     assert found.id == id
-    assert says in found.message + found.fix
+    assert expected_text in found.message + found.fix
 
 
 @pytest.mark.parametrize(
@@ -141,7 +141,7 @@ def test_an_nvidia_driver_that_was_updated_without_a_reboot(tmp_path):
         ),
     ],
 )
-def test_one_cause_is_one_finding(gpus, env, id, severity):
+def test_one_cause_gives_one_finding(gpus, env, id, severity):
     (found,) = problems(assess(machine(gpus, **env), llama()).findings)
     assert (found.id, found.severity) == (id, severity)
     assert found.fix
@@ -162,32 +162,32 @@ def test_one_cause_is_one_finding(gpus, env, id, severity):
         (Program("/bin/llama-cli", uses_ggml=True), "cpu-only-build"),
     ],
 )
-def test_faults_of_the_program(program, id):
+def test_each_program_problem_gives_its_finding(program, id):
     assert [found.id for found in problems(assess(machine("gfx1201"), program).findings)] == [id]
 
 
 @pytest.mark.parametrize("gpus", ["gfx1100 gfx1036", "gfx1036 sm_86"])
-def test_an_idle_igpu_is_no_fault_of_the_installed_rocm(gpus):
+def test_an_unused_integrated_gpu_is_no_problem_for_the_installed_rocm(gpus):
     found = assess(machine(gpus), llama(kind="installed", uses_ggml=False, skips_igpus=False))
     assert problems(found.findings) == []
-    assert not found.plan or not found.plan.change_count
+    assert not found.plan or not found.plan.changes
 
 
-def test_the_fix_for_hidden_devices_clears_every_filter_in_the_way():
+def test_the_fix_for_hidden_devices_unsets_every_filter_that_hides_all_gpus():
     here = machine(
         "gfx1100", HIP_VISIBLE_DEVICES="-1", CUDA_VISIBLE_DEVICES="-1", ROCR_VISIBLE_DEVICES="0"
     )
     assert (
         assess(here, llama())
         .findings[0]
-        .fix.endswith("$ unset HIP_VISIBLE_DEVICES CUDA_VISIBLE_DEVICES")
+        .fix.endswith("$ unset HIP_VISIBLE_DEVICES\n$ unset CUDA_VISIBLE_DEVICES")
     )
 
 
 @pytest.mark.parametrize(
     ("value", "unset"), [("", (OVERRIDE,)), ("11.0.0", (OVERRIDE,)), ("10.3.0", ())]
 )
-def test_a_program_that_compiles_its_kernels_later_loses_only_a_harmful_override(value, unset):
+def test_only_a_harmful_override_is_unset_for_a_program_that_compiles_kernels_later(value, unset):
     found = assess(machine("gfx1031", **{OVERRIDE: value}), llama(code=(), rocblas=None))
     assert (found.plan.outcome, found.plan.unset) == ("unknown", unset)
 
@@ -205,13 +205,12 @@ def test_a_vulkan_build_is_not_cpu_only():
     assert (found.prediction.outcome, problems(found.findings)) == ("unknown", [])
 
 
-def test_a_container_is_told_the_groups_number():
+def test_the_fix_for_a_container_uses_the_group_number():
     host = Host(container="docker", kfd=DeviceFile("/dev/kfd", "denied", None, 992))
     (found,) = assess(machine("gfx1100", host), llama()).findings
-    assert (found.id, found.fix) == (
-        "device-permission",
-        "Start the container with: --group-add 992",
-    )
+    assert found.id == "device-permission"
+    assert re.findall(r"--[a-z-]+ \S+", found.fix) == ["--group-add 992"]
+    assert len(found.fix.splitlines()) == 1
 
 
 def test_a_job_that_was_given_no_gpu():
@@ -219,8 +218,8 @@ def test_a_job_that_was_given_no_gpu():
     assert [found.id for found in assess(here, llama()).findings] == ["device-not-passed"]
 
 
-def test_a_check_that_crashes_costs_only_itself(monkeypatch):
-    monkeypatch.setattr(verdict, "CHECKS", (lambda case: 1 / 0, *verdict.CHECKS))
+def test_a_check_that_crashes_does_not_stop_the_other_checks(monkeypatch):
+    monkeypatch.setattr(table, "CHECKS", (lambda case: 1 / 0, *table.CHECKS))
     ids = [found.id for found in assess(machine("gfx1031"), llama()).findings]
     assert ids == ["binary-missing-arch", "not-checked"]
 
@@ -261,27 +260,29 @@ def test_without_tensile_files_the_real_rocblas_aborts(lab, model, before, unset
 
 
 @pytest.mark.parametrize(
-    ("groups", "setup", "says"),
+    ("groups", "setup", "fix_command"),
     [
         ("--groups=video", "", None),
-        ("--clear-groups", "", "not a member of group video"),
+        ("--clear-groups", "", "sudo usermod -aG video "),
         (
             "--clear-groups",
             "sed 's/^video:.*/&nobody/' /etc/group >/run/g; mount --bind /run/g /etc/group",
-            "Log in again",
+            "newgrp video",
         ),
-        ("--groups=video", "chgrp audio /dev/dri/renderD129", "not a member of group audio"),
+        ("--groups=video", "chgrp audio /dev/dri/renderD129", "sudo usermod -aG audio "),
     ],
 )
-def test_permissions_as_an_ordinary_user(lab, groups, setup, says):
+def test_permissions_as_an_ordinary_user(lab, groups, setup, fix_command):
     before = f"chgrp video /dev/kfd /dev/dri/*\n{setup}"
-    # Reading is allowed, since this Python may live in root's home; a GPU needs writing too.
+    # The user may read all files, because this Python may be in root's home folder. That does not
+    # give access to a GPU, which also needs write permission.
     may_read = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
     user = ["setpriv", "--reuid=65534", "--regid=65534", groups, *may_read, "env", "HOME=/none"]
     seen = lab.run("gfx1100 gfx1030", *user, "llama-completion", "--list-devices", before=before)
-    assert ("ROCm0" in seen.stdout) == (says is None)
+    assert ("ROCm0" in seen.stdout) == (fix_command is None)
     check = [lab.python, "-m", "rocmdoctor", "check", "llama-completion", "--json"]
     result = lab.run("gfx1100 gfx1030", *user, *check, before=before)
-    assert result.ids == (["device-permission"] if says else [])
-    assert result.json["prediction"]["outcome"] == ("cpu" if says else "gpu")
-    assert not says or says in result.text
+    assert result.ids == (["device-permission"] if fix_command else [])
+    assert result.json["prediction"]["outcome"] == ("cpu" if fix_command else "gpu")
+    if fix_command:
+        assert f"$ {fix_command}" in result.json["findings"][0]["fix"]

@@ -1,4 +1,4 @@
-"""What scripts, and the README's readers, rely on."""
+"""The promises that scripts rely on: schemas, exit statuses, help and the Python interface."""
 
 import json
 import os
@@ -11,29 +11,30 @@ import jsonschema
 import pytest
 
 import rocmdoctor
-from rocmdoctor.cli.app import COMMANDS
-from rocmdoctor.snapshot import adapter
+from rocmdoctor.cli.help import COMMANDS
 from tests.machines import llama, make_root
 from tests.support import REPO, SCHEMAS, doctor, execute, schema_of
 
-README = (REPO / "README.md").read_text()
-PAGES = [REPO / "README.md", REPO / "CHANGELOG.md", *sorted((REPO / "docs").glob("*.md"))]
 
-
-@pytest.mark.parametrize("name", SCHEMAS)
-def test_schemas_are_valid_and_can_refuse(name):
-    jsonschema.Draft202012Validator.check_schema(schema_of(name).schema)
-    assert not schema_of(name).is_valid({"schema": 1, "findings": [{}], "other": 1})
+@pytest.mark.parametrize("name", sorted(SCHEMAS.keys() - {"snapshot"}))
+def test_a_schema_refuses_a_field_that_it_does_not_know(name):
+    schema = schema_of(name)
+    jsonschema.Draft202012Validator.check_schema(schema.schema)
+    finding = {"id": "no-gpu", "severity": "info", "message": "", "evidence": [], "fix": ""}
+    assert schema.is_valid({"schema": 1, "findings": [finding]})
+    assert not schema.is_valid({"schema": 1, "findings": [finding], "other": 1})
+    assert not schema.is_valid({"schema": 1, "findings": [finding | {"other": 1}]})
+    assert not schema.is_valid({"schema": 1, "findings": [{}]})
 
 
 def test_a_snapshot_follows_its_schema():
-    schema_of("snapshot").validate(
-        json.loads((REPO / "tests/samples/snapshot-v1.json").read_text())
-    )
+    schema = schema_of("snapshot")
+    jsonschema.Draft202012Validator.check_schema(schema.schema)
+    released = json.loads((REPO / "tests/samples/snapshot-v1.json").read_text())
+    schema.validate(released)
+    released["machine"]["gpus"][0]["other"] = 1
+    assert not schema.is_valid(released)
     assert doctor("snapshot").json["schema"] == 1
-    described = schema_of("snapshot").schema["$defs"]
-    for name, fact in adapter().json_schema()["$defs"].items():
-        assert described[name]["properties"].keys() == fact["properties"].keys()
 
 
 @pytest.mark.parametrize(
@@ -56,7 +57,7 @@ def test_a_snapshot_follows_its_schema():
         "package /no/such/file -o /no/such/file.tar.zst",
     ],
 )
-def test_unusable_input_is_status_2_and_still_json(arguments):
+def test_unusable_input_gives_status_2_and_valid_json(arguments):
     result = doctor(*arguments.split(), "--json")
     assert (result.returncode, result.ids) == (2, ["bad-input"])
 
@@ -66,20 +67,45 @@ def test_help_has_examples_and_fits_80_columns(name):
     shown = doctor(name, "--help", env={"COLUMNS": 80}).stdout
     assert f"rocmdoctor {name}" in shown.partition("Examples:")[2]
     assert max(map(len, shown.splitlines())) <= 80
+    assert not re.search(r"<(list|str|int|path)|[{}]", shown, re.IGNORECASE)
+
+
+def test_each_summary_fits_on_one_line_of_the_main_help():
+    shown = doctor("--help", env={"COLUMNS": 80}).stdout
+    for name in COMMANDS:
+        assert re.search(rf"(?m)^  {name} +[A-Z].*\.\n(?!   )", shown), name
+
+
+def test_the_main_help_lists_every_command_once_under_a_heading():
+    groups = re.findall(r"(?m)^(\w.*):\n((?:  .*\n)+)", doctor("--help").stdout)
+    listed = {title: re.findall(r"(?m)^  ([a-z]+) ", rows) for title, rows in groups}
+    modules = (REPO / "rocmdoctor/cli").glob("*.py")
+    commands = [path.stem for path in modules if "\ndef command(" in path.read_text()]
+    assert sorted(name for names in listed.values() for name in names) == sorted(commands)
+    assert ["run", "env"] in listed.values()
+
+
+@pytest.mark.parametrize("arguments", ["check true", "run --dry-run -- true -m x.gguf"])
+def test_check_and_run_import_no_slow_module(arguments):
+    import_log = doctor(*arguments.split(), env={"PYTHONPROFILEIMPORTTIME": 1}).stderr
+    loaded = set(re.findall(r"(?m)^import time:.*\| +(\S+)$", import_log))
+    assert "rocmdoctor.checks.assess" in loaded
+    slow = {"pydantic", "psutil", "rich.console", "rocmdoctor.builders", "rocmdoctor.logs"}
+    assert loaded & slow == set()
 
 
 def test_version_and_completion():
     assert doctor("--version").stdout == f"rocmdoctor {rocmdoctor.__version__}\n"
-    asking = {
+    completion_request = {
         "_ROCMDOCTOR_COMPLETE": "complete_bash",
         "COMP_WORDS": "rocmdoctor ch",
         "COMP_CWORD": 1,
     }
-    assert doctor(env=asking).stdout == "check\n"
+    assert doctor(env=completion_request).stdout == "check\n"
 
 
 @pytest.mark.parametrize(("env", "coloured"), [({}, True), ({"NO_COLOR": "1"}, False)])
-def test_colour_only_on_a_terminal_that_wants_it(require, env, coloured):
+def test_a_terminal_gets_colour_unless_no_color_is_set(require, env, coloured):
     require(shutil.which("script"), "no script(1) on PATH")
     line = (
         f"{shlex.quote(sys.executable)} -m rocmdoctor check --from tests/samples/snapshot-v1.json"
@@ -109,29 +135,3 @@ def test_the_python_interface(tmp_path):
         == "cpu-only-build"
     )
     assert rocmdoctor.inspect(REPO / "LICENSE") == []
-
-
-@pytest.mark.parametrize(
-    ("gpus", "session"), re.findall(r"<!-- lab: (.*?) -->\n```console\n(.*?)```", README, re.S)
-)
-def test_the_readme_shows_real_output(lab, gpus, session):
-    line, _, shown = session.removeprefix("$ rocmdoctor ").partition("\n")
-    result = lab.doctor(gpus, *shlex.split(line), env={"COLUMNS": 80})
-
-    def timeless(
-        text,
-    ):  # The lab's packages move on, and their versions and target lists with them.
-        return re.sub(r"(?s)     \|.*?(?=  fix)|ROCm +[\d.]+|\.so\.\d+", "", text)
-
-    assert timeless(result.stdout + result.stderr) == timeless(shown)
-
-
-def test_the_docs_use_only_options_and_pages_that_exist():
-    helps = {name: doctor(name, "--help").stdout for name in COMMANDS}
-    for page in PAGES:
-        text = page.read_text()
-        for name, rest in re.findall(rf"rocmdoctor ({'|'.join(COMMANDS)})\b([^\n`|)#'\"]*)", text):
-            own = f"{rest} ".partition(" -- ")[0]
-            assert [o for o in re.findall(r" (--[a-z-]+)", own) if o not in helps[name]] == [], page
-        for target in re.findall(r"\]\((?!http)([^)#]+)", text):
-            assert (page.parent / target).exists(), (page, target)

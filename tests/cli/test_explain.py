@@ -1,4 +1,5 @@
 import gzip
+import re
 import subprocess
 import sys
 
@@ -15,7 +16,7 @@ HOSTILE = "[bold]x <img src=a> [a](b) ``` \x1b]0;title\x07\x1b[2J\x9b\u202e cuda
 
 
 @pytest.fixture
-def saved(tmp_path):
+def save_file(tmp_path):
     def save(content, name="run.log"):
         path = tmp_path / name
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
@@ -24,8 +25,8 @@ def saved(tmp_path):
     return save
 
 
-def test_json_holds_the_cause_its_lines_and_its_fix(saved):
-    result = doctor("explain", saved(LOG), "--json")
+def test_json_has_the_cause_the_evidence_and_the_fix(save_file):
+    result = doctor("explain", save_file(LOG), "--json")
     assert result.returncode == 1 and set(result.json) == {"schema", "findings"}
     (finding,) = result.json["findings"]
     assert (finding["id"], finding["severity"]) == ("binary-missing-arch", "error")
@@ -54,21 +55,21 @@ def test_an_empty_log_is_not_recognised():
     ],
     ids=["byte order mark", "CR", "stray bytes", "across two pieces of a line"],
 )
-def test_awkward_files_are_read(saved, content):
-    assert doctor("explain", saved(content), "--json").ids == ["binary-missing-arch"]
+def test_files_with_unusual_bytes_are_read(save_file, content):
+    assert doctor("explain", save_file(content), "--json").ids == ["binary-missing-arch"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
-def test_wide_text_is_named_and_the_fix_reads_it(saved, encoding):
-    path = saved(LOG.encode(encoding))
+def test_utf_16_and_utf_32_are_refused_with_a_fix_that_works(save_file, encoding):
+    path = save_file(LOG.encode(encoding))
     refused = doctor("explain", path, "--json")
     (finding,) = refused.json["findings"]
     assert refused.returncode == 2 and encoding[:6].upper() in finding["message"]
     assert doctor(*finding["fix"].split()[2:], "--json").ids == ["binary-missing-arch"]
 
 
-def test_gzip_is_named_and_the_fix_reads_it(saved):
-    refused = doctor("explain", saved(gzip.compress(LOG.encode()), "a b;.gz"), "--json")
+def test_gzip_is_refused_with_a_fix_that_works(save_file):
+    refused = doctor("explain", save_file(gzip.compress(LOG.encode()), "a b;.gz"), "--json")
     (finding,) = refused.json["findings"]
     assert refused.returncode == 2 and "gzip" in finding["message"]
     line = finding["fix"][2:].replace("| rocmdoctor", f"| {sys.executable} -m rocmdoctor")
@@ -80,17 +81,17 @@ def test_gzip_is_named_and_the_fix_reads_it(saved):
     [["absent.log"], ["."], [sys.executable], ["--markdown"]]
     + [["--encoding", name] for name in ("klingon", "base64", "utf-16", "idna")],
 )
-def test_unusable_input_is_still_json(arguments):
+def test_unusable_input_gives_status_2_and_valid_json(arguments):
     result = doctor("explain", "--json", *arguments, input=LOG)
     assert (result.returncode, result.ids) == (2, ["bad-input"])
 
 
-def test_a_log_stays_text_in_the_terminal():
+def test_a_log_cannot_inject_styles_or_control_codes_into_the_terminal():
     shown = doctor("explain", input=HOSTILE).stdout
     assert "[bold]x <img" in shown and all(line.isprintable() for line in shown.split("\n"))
 
 
-def test_a_log_stays_text_in_markdown():
+def test_a_log_cannot_inject_markup_into_markdown():
     log = HOSTILE + "HSA_OVERRIDE_GFX_VERSION='x<img src=a> [a](b)'\n"
     html = MarkdownIt().render(doctor("explain", "--markdown", input=log).stdout)
     assert "override-malformed" in html and "&lt;img" in html
@@ -100,15 +101,21 @@ def test_a_log_stays_text_in_markdown():
 def test_an_id_prints_its_entry():
     result = doctor("explain", "igpu-selected")
     assert result.returncode == 0 and "integrated" in result.text
-    assert "Did you mean igpu-selected" in doctor("explain", "igpu-selcted").text
+    assert doctor("explain", "igpu-selected", "--json").ids == ["igpu-selected"]
+
+
+def test_a_misspelt_id_gets_a_suggestion():
+    result = doctor("explain", "igpu-selcted", "--json")
+    assert (result.returncode, result.ids) == (2, ["bad-input"])
+    assert re.findall(r"\w+(?:-\w+)+", result.json["findings"][0]["fix"])[0] == "igpu-selected"
 
 
 @pytest.mark.parametrize(
     ("pattern", "cause"), [("fan \\d stalled", "gpu-hang"), ("fan (", "bad-input")]
 )
-def test_users_add_signatures_without_a_release(saved, tmp_path, pattern, cause):
+def test_users_add_signatures_without_a_release(save_file, tmp_path, pattern, cause):
     row = f"name='fan'\nsource='ours'\nid='gpu-hang'\nmessage=['Hot.']\npatterns=['{pattern}']"
-    saved(f"[[signature]]\n{row}", "signatures_run.toml")
+    save_file(f"[[signature]]\n{row}", "signatures_run.toml")
     result = doctor(
         "explain", "--json", input="fan 2 stalled; fan (", env={"ROCMDOCTOR_DATA": tmp_path}
     )

@@ -1,4 +1,4 @@
-"""Nothing that was there before is lost to an output, and an output that fails says so."""
+"""Writing an output never destroys existing data, and a failed write is reported."""
 
 import json
 import os
@@ -9,14 +9,14 @@ import sys
 
 import pytest
 
-from tests.builders.package.bundling import unpack
+from tests.builders.package.helpers import unpack
 from tests.support import REPO, doctor, doctor_in_shell
 
 COMMANDS = {"snapshot": ["snapshot"], "package": ["package", "true"]}
 
 
 @pytest.mark.parametrize("name", ["/dev/stdout", "/dev/fd/1", "/proc/$$/fd/1", "link"])
-def test_standard_output_is_added_to_a_log(tmp_path, name):
+def test_output_to_stdout_is_appended_to_a_redirected_log(tmp_path, name):
     (tmp_path / "job.log").write_text("before\n")
     (tmp_path / "link").symlink_to("/dev/stdout")
     script = f'exec >>job.log; "$@" -o {name}; echo after'
@@ -40,10 +40,10 @@ def test_standard_output_may_be_a_socket_as_it_is_in_a_service():
         assert json.loads(ours.recv(1 << 20))["schema"] == 1
 
 
-def test_an_archive_goes_through_a_pipe_whole(tmp_path):
+def test_a_package_can_be_written_to_a_pipe(tmp_path):
     script = '"$@" -o /dev/stdout | cat >piped.tar.zst'
     result = doctor_in_shell(script, "package", "true", cwd=tmp_path)
-    assert "Wrote" in result.stderr
+    assert "tar --zstd -xf ARCHIVE.tar.zst" in result.stderr
     assert (unpack(tmp_path / "piped.tar.zst", tmp_path / "out") / "bin/true").exists()
     assert doctor("package", "true", "-o", "/dev/stdout", "--json").ids == ["bad-input"]
 
@@ -59,7 +59,7 @@ def test_the_program_is_not_overwritten_by_its_snapshot(tmp_path):
 
 @pytest.mark.parametrize("command", COMMANDS)
 @pytest.mark.parametrize("kind", ["notes", "backup", "log", "extended"])
-def test_a_file_of_the_users_is_not_replaced(tmp_path, command, kind):
+def test_a_file_that_the_user_made_or_changed_is_not_replaced(tmp_path, command, kind):
     path = tmp_path / "mine.tar.zst"
     if kind == "backup":
         subprocess.run(["tar", "--zstd", "-cf", path, "-C", REPO, "docs"], check=True)
@@ -74,7 +74,7 @@ def test_a_file_of_the_users_is_not_replaced(tmp_path, command, kind):
     before = path.read_bytes()
     result = doctor(*COMMANDS[command], "-o", path)
     assert (result.returncode, path.read_bytes()) == (2, before)
-    assert "was not replaced" in result.text
+    assert "bad-input" in result.text and path.name in result.text and "not replaced" in result.text
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -108,7 +108,7 @@ def test_a_replaced_file_keeps_its_mode_and_owner(tmp_path, command, mode):
         "check --help",
     ],
 )
-def test_a_full_standard_output_is_one_clear_error(arguments):
+def test_a_full_disk_on_stdout_gives_one_clear_error(arguments):
     result = doctor_in_shell('"$@" >/dev/full', *arguments.split(), env={"PYTHONUNBUFFERED": ""})
     assert result.returncode in (1, 2)
     assert result.stderr.startswith("error")

@@ -1,22 +1,22 @@
-"""Puts rocmdoctor's memory figures beside llama.cpp's own, taken in the lab."""
+"""Gets memory figures from rocmdoctor, and from the real llama.cpp in the lab, to compare them."""
 
 import re
 
-from rocmdoctor.facts.llama_args import LlamaArgs
+from rocmdoctor.apps.llama_cpp.arguments import LlamaArgs
 from rocmdoctor.facts.machine import Gpu, Machine
 from rocmdoctor.gguf.reader import read_model
-from rocmdoctor.runtime.fit import fit_model
-from rocmdoctor.runtime.fit_options import fit_options
-from rocmdoctor.text import GIB, MIB
+from rocmdoctor.runtime.fit.options import fit_options
+from rocmdoctor.runtime.fit.placement import fit_model
+from rocmdoctor.text.wording import GIB, MIB
 
-# Shape, GPUs and options. llama.cpp really loads these.
+# Each case is a shape, a number of GPUs and options. llama.cpp really loads these models.
 LOADED = [
     ("tiny", 1, "-c 4096"),
     ("tiny-moe", 1, "-c 4096"),
     ("small", 1, "-c 3000 -ctk q8_0 -ctv q4_0"),
     ("small", 1, "-c 4096 -ngl 3"),
 ]
-# These it only lays out, through llama-fit-params, which prints whole MiB.
+# These models are not loaded. llama-fit-params computes their figures, in whole MiB.
 LAID_OUT = [
     ("llama-7b", 1, "-c 32768 -ctk q8_0 -ctv q8_0"),
     ("llama-8b", 1, "-c 32768 -fa off"),
@@ -39,12 +39,13 @@ def ours(path, gpus, options):
     """(weights, KV cache, total) in MiB, for each GPU and then for the host."""
     machine = Machine((Gpu("amd", "gfx1100", vram_bytes=24 * GIB),) * gpus)
     options = fit_options(LlamaArgs(tuple(options.split())))
-    devices = fit_model(read_model(path), options, machine, range(gpus)).devices
+    devices = fit_model(read_model(path), options, machine, machine.adapters[:gpus]).devices
     return [(d.weights_bytes / MIB, d.kv_bytes / MIB, d.total_bytes / MIB) for d in devices]
 
 
 def loaded(lab, path, gpus, options):
-    # Mapped, a buffer spans the file from its first tensor to its last, others' included.
+    # mmap is turned off. With mmap, a buffer also includes the other devices' tensors that lie
+    # between its first and its last tensor.
     arguments = [*options.split(), "-lm", "none", "-p", "a", "-n", "0", "--no-warmup", "-no-cnv"]
     log = _run(lab, "llama-completion", path, gpus, [*arguments, "-fit", "off", "-lv", "4"]).stderr
     sizes = re.findall(r"(\S+) +(model|KV|compute) buffer size = *([0-9.]+)", log)

@@ -1,4 +1,4 @@
-"""Writes models of any shape that llama.cpp loads. Their matrices are holes, so size is free."""
+"""Writes models of any shape that llama.cpp can load. The sparse files use little disk space."""
 
 import math
 import os
@@ -26,7 +26,7 @@ class Shape:
     tied: bool = False
     type: Type = Type.F16
     eos: int | None = 2
-    keys: dict = field(default_factory=dict)  # More metadata, under the architecture's name.
+    keys: dict = field(default_factory=dict)  # More metadata. Keys get the architecture's prefix.
 
 
 def write_model(path, shape=Shape(), *, merges=0, more=None):
@@ -55,7 +55,8 @@ def write_model(path, shape=Shape(), *, merges=0, more=None):
     header_bytes = os.path.getsize(path)
     data_start = header_bytes + -header_bytes % 32
     os.truncate(path, data_start + data_bytes)
-    with open(path, "r+b") as file:  # Without these, it would be an unfinished download.
+    # Without normalization weights, the file would look like an unfinished download.
+    with open(path, "r+b") as file:
         for offset, weights in norms.items():
             os.pwrite(file.fileno(), weights, data_start + offset)
     return path
@@ -180,7 +181,7 @@ _GATED_DELTA = {
     "ssm.group_count": 16,
 }
 
-# After well-known models, and some small ones, in which the compute buffer counts for more.
+# Most shapes copy well-known models. In the small ones, the compute buffer has a larger share.
 SHAPES = {
     "tiny": Shape(),
     "tiny-moe": Shape(experts=8, experts_used=2),

@@ -1,12 +1,12 @@
 import gguf
 
-from rocmdoctor.gguf.tensor_types import tensor_types
-from rocmdoctor.runtime.fit_cache import architectures
+from rocmdoctor.facts.tensor_types import tensor_types
+from rocmdoctor.runtime.fit.cache import architectures
 
 
-def test_type_sizes_are_the_gguf_packages():
+def test_type_sizes_match_the_gguf_python_package():
     for kind, sizes in gguf.GGML_QUANT_SIZES.items():
-        # The package still has Q8_1's size from before its scales became F16.
+        # The gguf Python package still has the size that Q8_1 had before its scales became F16.
         if kind in tensor_types() and kind.name != "Q8_1":
             assert tensor_types()[kind] == (kind, kind.name, *sizes)
 

@@ -7,15 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rocmdoctor.apps.llama_cpp.arguments import LlamaArgs
 from rocmdoctor.binaries.blob import Blob
-from rocmdoctor.errors import InputError
-from rocmdoctor.facts.llama_args import LlamaArgs
+from rocmdoctor.facts.errors import InputError
 from rocmdoctor.facts.machine import Machine
 from rocmdoctor.gguf.header import HeaderError, parse_header
 from rocmdoctor.gguf.lookalikes import identify
 from rocmdoctor.gguf.reader import InvalidModelError, read_model
-from rocmdoctor.runtime.fit import fit_model
-from rocmdoctor.runtime.fit_options import fit_options
+from rocmdoctor.runtime.fit.options import fit_options
+from rocmdoctor.runtime.fit.placement import fit_model
 from tests.gguf.shapes import Shape, Type, write_model
 
 LITTLE = Shape(layers=2, embedding=32, feed_forward=32, heads=1, kv_heads=1, vocabulary=260)
@@ -27,7 +27,7 @@ def path(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def little(tmp_path_factory):
+def little_model(tmp_path_factory):
     return write_model(tmp_path_factory.mktemp("little") / "m.gguf", LITTLE).read_bytes()
 
 
@@ -37,7 +37,7 @@ def patch(path, after, skip, layout, value):
     path.write_bytes(data)
 
 
-def refusal(path):
+def error_text(path):
     with pytest.raises(InvalidModelError) as caught:
         read_model(path)
     finding = caught.value.finding
@@ -61,9 +61,9 @@ def test_reads_what_the_gguf_package_reads(tmp_path, kind, version):
 
 
 @pytest.mark.parametrize(
-    ("content", "said", "fix"),
+    ("content", "problem", "fix"),
     [
-        (b"", "is empty", "Download"),
+        (b"", "empty", "Download"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:ab\n", "LFS", "lfs pull"),
         (b"\xef\xbb\xbf\r\n<!DOCTYPE html><html>", "HTML page", "/resolve/"),
         (b"Invalid username or password.", "Invalid username", "token"),
@@ -74,37 +74,39 @@ def test_reads_what_the_gguf_package_reads(tmp_path, kind, version):
         (b"\x1f\x8b\x08", "compressed", "Unpack"),
         (bytes(4096), "zeros", "Download"),
         (b"\x7fELF\2\1", "7f 45 4c 46", "Download"),
-        (b"GGUF", "cut short", "Download"),
+        (b"GGUF", "past the end", "Download"),
         (b"GGUF\1\0\0\0", "version 1", "convert"),
         (b"GGUF\0\0\0\3", "big-endian", "convert"),
     ],
 )
-def test_names_what_is_no_model(tmp_path, content, said, fix):
+def test_a_file_that_is_not_a_model_is_identified(tmp_path, content, problem, fix):
     (tmp_path / "m.gguf").write_bytes(content)
-    text = refusal(tmp_path / "m.gguf")
-    assert said in text
+    text = error_text(tmp_path / "m.gguf")
+    assert problem in text
     assert fix in text
 
 
 def test_one_missing_byte_is_a_truncated_file(path):
-    os.truncate(path, path.stat().st_size - 1)
-    assert "truncated" in refusal(path)
+    size = path.stat().st_size
+    os.truncate(path, size - 1)
+    text = error_text(path)
+    assert "truncated" in text and f"{size - 1:,}" in text and f"{size:,}" in text
 
 
-def test_a_first_piece_is_to_be_joined(path):
+def test_the_fix_for_a_first_piece_joins_the_pieces(path):
     os.truncate(path, 1 << 20)
-    assert f"cat {path}.part* > {path}" in refusal(path.rename(f"{path}.part1of2"))
+    assert f"cat {path}.part* > {path}" in error_text(path.rename(f"{path}.part1of2"))
 
 
 @pytest.mark.parametrize(
-    ("after", "skip", "layout", "value", "said"),
+    ("after", "skip", "layout", "value", "problem"),
     [
-        (b"GGUF", 4, "<Q", 1 << 60, "tensors"),
+        (b"GGUF", 4, "<Q", 1 << 60, "number of tensors"),
         (b"GGUF", 4, "<Q", 5000, "damaged"),
-        (b"GGUF", 4, "<Q", 5, "more than the 5 tensors"),
+        (b"GGUF", 4, "<Q", 5, "the 5 tensors"),
         (b"GGUF", 12, "<Q", 1 << 40, "settings"),
         (b"GGUF", 12, "<Q", 500, "damaged"),
-        (b"GGUF", 20, "<Q", 1 << 63, "bytes for a name"),
+        (b"GGUF", 20, "<Q", 1 << 63, "length of a name"),
         (b"general.architecture", 0, "<I", 77, "type 77"),
         (b"general.architecture", 4, "<Q", 1 << 27, "past the end"),
         (b"tokenizer.ggml.tokens", 8, "<Q", 1 << 32, "items"),
@@ -115,28 +117,28 @@ def test_a_first_piece_is_to_be_joined(path):
         (b"token_embd.weight", 0, "<I", 5, "dimensions"),
         (b"token_embd.weight", 4, "<Q", 1 << 62, "does not start"),
         (b"token_embd.weight", 20, "<I", 31, "Q4_0_4_4"),
-        (b"token_embd.weight", 20, "<I", 1 << 20, "type of"),
+        (b"token_embd.weight", 20, "<I", 1 << 20, "type number"),
     ],
 )
-def test_refuses_a_header_that_lies(path, after, skip, layout, value, said):
+def test_refuses_a_header_with_a_wrong_value(path, after, skip, layout, value, problem):
     patch(path, after, skip, layout, value)
-    assert said in refusal(path)
+    assert problem in error_text(path)
 
 
-def test_sizes_an_unknown_type_by_its_neighbour(path):
+def test_the_size_of_an_unknown_type_comes_from_the_next_offset(path):
     size = read_model(path).weights_bytes
     patch(path, b"token_embd.weight", 20, "<I", 140)
     model = read_model(path)
     assert (model.weights_bytes, model.unknown_types) == (size, (140,))
 
 
-def test_a_projector_or_an_adapter_is_no_model(tmp_path):
-    assert "--mmproj" in refusal(write_model(tmp_path / "p.gguf", Shape("clip")))
+def test_a_projector_or_an_adapter_is_not_a_model(tmp_path):
+    assert "--mmproj" in error_text(write_model(tmp_path / "p.gguf", Shape("clip")))
     adapter = write_model(tmp_path / "a.gguf", more=lambda writer: writer.add_type("adapter"))
-    assert "--lora" in refusal(adapter)
+    assert "--lora" in error_text(adapter)
 
 
-def test_what_is_no_file_is_bad_input(tmp_path):
+def test_a_path_that_is_not_a_file_is_bad_input(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     for name in ("pipe", "absent", ""):
         with pytest.raises(InputError):
@@ -147,28 +149,28 @@ def test_split_files(lab, path, tmp_path):
     lab.run("", "llama-gguf-split", "--split-max-tensors", "15", path, tmp_path / "s")
     first, second, third = sorted(tmp_path.glob("s-*.gguf"))
     assert read_model(first).tensors == read_model(path).tensors
-    assert f"Name {first} instead" in refusal(second)
+    assert str(first) in error_text(second)
 
     os.truncate(third, third.stat().st_size - 100)
-    assert f"{third.name} is truncated" in refusal(first)
+    assert f"{third.name} is truncated" in error_text(first)
     third.replace(second)
-    assert f"{third.name} is missing" in refusal(first)
+    assert f"{third.name} is missing" in error_text(first)
     os.link(second, third)
     os.truncate(second, second.stat().st_size + 100)
-    assert "is not shard 2" in refusal(first)
-    assert "names back" in refusal(first.rename(tmp_path / "renamed.gguf"))
+    assert "is not shard 2" in error_text(first)
+    assert "NAME-00001-of-00003.gguf" in error_text(first.rename(tmp_path / "renamed.gguf"))
 
 
 @given(st.data())
-def test_no_cut_goes_unnoticed(little, data):
-    size = data.draw(st.integers(4, 8000) | st.integers(4, len(little) - 1))
+def test_every_truncation_is_detected(little_model, data):
+    size = data.draw(st.integers(4, 8000) | st.integers(4, len(little_model) - 1))
     with contextlib.suppress(HeaderError):
-        assert parse_header(Blob.of(little[:size])).file_bytes > size
+        assert parse_header(Blob.of(little_model[:size])).file_bytes > size
 
 
 @given(st.lists(st.tuples(st.integers(4, 700) | st.integers(4, 8000), st.binary(max_size=4))))
-def test_damage_gives_a_refusal_or_a_fit(little, tmp_path_factory, changes):
-    damaged = bytearray(little)
+def test_a_damaged_header_is_refused_or_gives_a_valid_fit(little_model, tmp_path_factory, changes):
+    damaged = bytearray(little_model)
     for at, replacement in changes[:3]:
         damaged[at : at + len(replacement)] = replacement
     path = tmp_path_factory.getbasetemp() / "damaged.gguf"
@@ -180,5 +182,5 @@ def test_damage_gives_a_refusal_or_a_fit(little, tmp_path_factory, changes):
 
 
 @given(st.binary(max_size=64))
-def test_any_start_is_named_with_a_fix(head):
+def test_any_first_bytes_give_a_problem_and_a_fix(head):
     assert all(identify("m.gguf", head))

@@ -1,4 +1,4 @@
-"""`run` must be invisible to the program."""
+"""A program that `run` starts must behave exactly as if it had been started directly."""
 
 import os
 import pty
@@ -29,7 +29,7 @@ sys.exit(7)
 
 
 @pytest.mark.parametrize("mode", [[], ["--exec"]])
-def test_arguments_streams_descriptors_and_status_pass_untouched(mode):
+def test_arguments_streams_descriptors_and_status_are_passed_unchanged(mode):
     words = ["--json", "-- ", "", "a b", "$x\n", b"\xff", "--", "--help"]
     reader, writer = os.pipe()
     script = (
@@ -44,17 +44,17 @@ def test_arguments_streams_descriptors_and_status_pass_untouched(mode):
 
 
 @pytest.mark.parametrize("mode", [[], ["--exec"]])
-def test_environment_and_signal_state_are_the_callers(mode):
+def test_environment_and_signal_state_are_inherited_from_the_caller(mode):
     command = ["/bin/grep", "-ahE", "^Sig(Ign|Blk)|PATH", "/proc/self/status", "/proc/self/environ"]
-    direct, through = (
+    direct, through_run = (
         subprocess.run([*prefix, *command], env={"PATH": "/bin"}, capture_output=True).stdout
         for prefix in ([], [*RUN, *mode, "--"])
     )
     # glibc's posix_spawn leaves its own two signals, 32 and 33, ignored.
-    assert through.replace(b"SigIgn:\t000000018", b"SigIgn:\t000000000") == direct
+    assert through_run.replace(b"SigIgn:\t000000018", b"SigIgn:\t000000000") == direct
 
 
-def test_statuses_of_its_own(tmp_path):
+def test_exit_statuses_for_start_failures_crashes_and_bad_usage(tmp_path):
     write_files(tmp_path, {"plain": "x"})
     write_files(tmp_path, {"no-shebang": "exit 9", "orphan": "#!/nowhere", "junk": "\0\1"}, 0o755)
     expected = {"absent": 127, "plain": 126, ".": 126, "no-shebang": 9, "orphan": 127, "junk": 126}
@@ -65,7 +65,7 @@ def test_statuses_of_its_own(tmp_path):
     assert doctor("run").returncode == 2
 
 
-def start_counting():
+def start_signal_counter():
     command = [*RUN, "--", sys.executable, "-c", COUNTS_SIGNALS]
     parent = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True)
     return parent, int(parent.stdout.readline().split()[1])
@@ -74,40 +74,41 @@ def start_counting():
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
 def test_a_signal_arrives_once(send, number):
-    parent, _ = start_counting()
+    parent, _ = start_signal_counter()
     send(parent.pid, number)
     assert parent.communicate(timeout=60)[0] == f"seen [{number.value}]\n"
     assert parent.returncode == 7
 
 
 def test_a_terminal_stays_a_terminal_and_ctrl_c_arrives_once():
-    ours, theirs = pty.openpty()
+    master, terminal = pty.openpty()
     command = ["setsid", "--ctty", "--wait", *RUN, "--", sys.executable, "-c", COUNTS_SIGNALS]
-    parent = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs)
+    parent = subprocess.Popen(command, stdin=terminal, stdout=terminal, stderr=terminal)
 
     def read_until(text):
         screen = b""
         while text not in screen:
-            screen += os.read(ours, 4096)
+            screen += os.read(master, 4096)
         return screen
 
     assert b"True True True" in read_until(b"True\r\n")
-    os.write(ours, b"\x03")
+    os.write(master, b"\x03")
     assert b"seen [2]" in read_until(b"]\r\n")
     assert parent.wait(60) == 7
 
 
 def test_the_program_does_not_outlive_a_killed_run():
-    parent, pid = start_counting()
+    parent, pid = start_signal_counter()
     program = psutil.Process(pid)
-    while len(psutil.Process(parent.pid).children()) < 2:  # The witness starts just after it.
+    # The helper shell that kills the program starts just after the program, so wait for both.
+    while len(psutil.Process(parent.pid).children()) < 2:
         time.sleep(0.02)
     parent.kill()
     assert parent.communicate(timeout=60)[0] == ""
     wait_until(lambda: is_gone(program))
 
 
-def test_what_the_program_leaves_running_keeps_its_stderr(tmp_path):
+def test_a_background_child_can_write_to_stderr_after_the_program_ends(tmp_path):
     os.mkfifo(tmp_path / "go")
     command = [*RUN, "--", "sh", "-c", f"(read _ <{tmp_path}/go; echo late >&2) & exit 3"]
     parent = subprocess.Popen(command, stderr=subprocess.PIPE)
@@ -117,7 +118,7 @@ def test_what_the_program_leaves_running_keeps_its_stderr(tmp_path):
 
 
 @pytest.mark.parametrize("redirection", ["2>&-", "2>/dev/full"])
-def test_a_useless_stderr_does_not_stop_the_launch(redirection):
+def test_a_closed_or_full_stderr_does_not_stop_the_launch(redirection):
     done = execute(["sh", "-c", f'"$@" {redirection}', "sh", *RUN, "sh", "-c", "echo a; exit 3"])
     assert (done.returncode, done.stdout) == (3, "a\n")
 

@@ -1,12 +1,13 @@
-"""`run` plans for the program behind env, nice and their like."""
+"""`run` plans for the real program that a wrapper such as env or nice starts."""
 
 import os
 import shlex
 
 import pytest
 
-from rocmdoctor.launch.wrappers import real_command
-from tests.builders.package.bundling import compile_c
+from rocmdoctor.facts.launch import Launch
+from rocmdoctor.launch.gather import gather
+from tests.builders.package.helpers import compile_c
 from tests.builders.toys import write_tool
 from tests.support import execute
 
@@ -32,40 +33,47 @@ WRAPPERS = [
 ]
 
 
+def is_planned_from_a_guess(result):
+    """The finding for a guess is the only `not-checked` finding that suggests --for."""
+    return "not-checked" in result.text and "--for" in result.text.split()
+
+
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 def test_the_program_is_the_one_that_the_real_wrapper_starts(tmp_path, wrapper):
     env = {"PATH": write_tool(tmp_path, "program", 'echo "$0" "$@"')}
     words = [*shlex.split(wrapper), "program", "nice", "1"]
-    first = execute(["sh", "-c", f"command -v {words[0]}"]).stdout.strip()
-    command, path = real_command(words, first, env)
-    assert execute(words, env=env).stdout.split() == [path, *command.arguments]
+    command = gather(Launch(env, tuple(words))).command
+    assert execute(words, env=env).stdout.split() == [command.path, *command.arguments]
 
 
 @pytest.mark.parametrize(
     "wrapper", ["nice", "timeout 60 taskset -c 0", "numactl -N 0 --membind 0", "strace -f -o log"]
 )
-def test_an_unsound_override_is_unset_behind_a_wrapper(lab, tmp_path, wrapper):
-    for absent in ("numactl", "strace"):  # The lab has neither, and a dry run starts nothing.
+def test_an_unsafe_override_is_unset_behind_a_wrapper(lab, tmp_path, wrapper):
+    # The lab has neither tool. Dummies are enough, because a dry run starts nothing.
+    for absent in ("numactl", "strace"):
         write_tool(tmp_path, absent, "exit 1")
     env = {OVERRIDE: "10.3.0", "PATH": f"/usr/bin:{tmp_path}"}
     words = ("run", "--dry-run", "--", *wrapper.split(), "llama-completion")
     result = lab.doctor("gfx1010", *words, env=env)
-    assert f"/usr/bin/llama-completion: unsets {OVERRIDE}" in result.text
-    assert "guess" not in result.text
+    *_, summary, command = result.stderr.splitlines()
+    assert "/usr/bin/llama-completion" in summary
+    assert command.startswith(f"env -u {OVERRIDE} ")
+    assert "not-checked" not in result.text
     assert lab.doctor("gfx1201", *words, env=env).returncode == 125
 
 
 @pytest.mark.parametrize(
-    ("gpu", "wrapper", "claims"),
+    ("gpu", "wrapper", "reported_target"),
     [
         ("gfx1010", f"env {OVERRIDE}=10.3.0", "gfx1010"),
         ("gfx1031", f"env {OVERRIDE}=11.0.0 nice", "gfx1030"),
         ("gfx1031", f"nice env -u {OVERRIDE}", "gfx1030"),
     ],
 )
-def test_env_cannot_undo_the_plan(lab, hip_probe, gpu, wrapper, claims):
+def test_env_cannot_undo_the_plan(lab, hip_probe, gpu, wrapper, reported_target):
     result = lab.doctor(gpu, "run", "--", *wrapper.split(), hip_probe("gfx1010 gfx1030"))
-    assert (result.returncode, claims in result.stdout) == (0, True), result.text
+    assert (result.returncode, reported_target in result.stdout) == (0, True), result.text
 
 
 def test_env_may_clear_the_variables_and_change_the_folder(lab, tmp_path):
@@ -75,7 +83,7 @@ def test_env_may_clear_the_variables_and_change_the_folder(lab, tmp_path):
     assert {f"{OVERRIDE}=10.3.0", str(tmp_path / "there")} <= set(result.stdout.split())
 
 
-def test_a_corrected_command_holds_behind_env(lab):
+def test_a_suggested_command_works_when_env_sets_a_filter(lab):
     words = ("env", "HIP_VISIBLE_DEVICES=0,1", "llama-cli", "--device", "ROCm1")
     declined = lab.doctor("gfx1201 gfx1100", "run", "--dry-run", "--", *words)
     (pasted,) = (line for line in declined.stderr.splitlines() if "rocmdoctor run" in line)
@@ -88,7 +96,7 @@ def test_a_corrected_command_holds_behind_env(lab):
 @pytest.mark.parametrize(
     "words", ["nice absent-program", "taskset -p 1", "env -S 'nice true'", "env"]
 )
-def test_what_cannot_be_read_is_left_to_the_wrapper(lab, words):
+def test_a_wrapper_command_that_cannot_be_parsed_is_run_unchanged(lab, words):
     result = lab.doctor("gfx1201", "run", "--", *shlex.split(words))
     assert result.returncode == lab.run("gfx1201", *shlex.split(words)).returncode
 
@@ -97,10 +105,22 @@ def test_a_compiled_launcher_behind_a_wrapper_is_still_a_guess(lab, cc, tmp_path
     source = '#include <unistd.h>\nint main(int n, char **v) { return execvp("llama-cli", v); }'
     launcher = compile_c(cc, tmp_path / "launch", source)
     result = lab.doctor("gfx1031", "run", "--dry-run", "--", "nice", launcher)
-    assert ("=10.3.0" in result.text, "a guess" in result.text) == (True, True)
+    assert ("=10.3.0" in result.text, is_planned_from_a_guess(result)) == (True, True)
 
 
-def test_behind_a_tracer_an_argument_is_not_taken_for_the_program(lab, tmp_path):
+def test_behind_a_tracer_an_argument_is_not_mistaken_for_the_program(lab, tmp_path):
     write_tool(tmp_path, "strace", "exit 1")
     words = (tmp_path / "strace", "sh", "start.sh", "llama-cli")
-    assert "a guess" in lab.doctor("gfx1031", "run", "--dry-run", "--", *words).text
+    assert is_planned_from_a_guess(lab.doctor("gfx1031", "run", "--dry-run", "--", *words))
+
+
+@pytest.mark.parametrize("wrapper", [(), ("nice",)])
+@pytest.mark.parametrize("damage", ["chown 1000 .; chmod 700 .", "rmdir $PWD"])
+def test_the_current_folder_may_be_closed_or_deleted(lab, tmp_path, damage, wrapper):
+    dropped = "-dac_override,-dac_read_search"
+    user = ("setpriv", f"--bounding-set={dropped}", f"--inh-caps={dropped}")
+    run = (lab.python, "-P", "-m", "rocmdoctor", "run", "--dry-run", "--", *wrapper)
+    before = f"mkdir {tmp_path}/here; cd {tmp_path}/here; {damage}"
+    result = lab.run("gfx1031", *user, *run, "llama-completion", before=before)
+    assert f"/usr/bin/llama-completion: sets {OVERRIDE}=10.3.0" in result.text
+    assert "not-checked" not in result.text

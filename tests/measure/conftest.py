@@ -14,7 +14,7 @@ def one_thread(monkeypatch):
 
 @pytest.fixture(scope="session")
 def damaged(model, tmp_path_factory):
-    """The model with one tensor of a middle layer zeroed. Its perplexity hardly changes."""
+    """The model with one tensor of a middle layer set to zero. Its perplexity barely changes."""
     path = Path(shutil.copyfile(model, tmp_path_factory.mktemp("damaged") / "damaged.gguf"))
     tensors = read_model(path).tensors
     place = [tensor.name for tensor in tensors].index("blk.15.attn_v.weight")

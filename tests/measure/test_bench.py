@@ -11,8 +11,8 @@ from tests.support import doctor
 NO_GPUS = {"HIP_VISIBLE_DEVICES": "-1", "CUDA_VISIBLE_DEVICES": "-1"}
 QUICK = ("--rounds", "3", "--prompt-tokens", "8", "--generated-tokens", "4")
 
-# A llama-bench of known speed: `speed` tokens a second for each thread, with 1% of jitter.
-SCRIPTED = """#!{python} -S
+# This fake llama-bench reports `speed` tokens per second for each thread, with 1% of noise.
+FAKE_LLAMA_BENCH = """#!{python} -S
 import json, os, sys
 with open({log!r}, "a+") as log:
     log.write("{speed} ")
@@ -26,17 +26,17 @@ print(json.dumps([dict(n_gen=n, samples_ts=[rate]) for n in (0, 4)]))
 
 
 @pytest.fixture
-def tiny(tmp_path):
+def tiny_model(tmp_path):
     return write_model(tmp_path / "tiny model.gguf")
 
 
 @pytest.fixture
-def scripted(tmp_path):
+def fake_build(tmp_path):
     def make(name, speed):
         tool = tmp_path / name / "bin/llama-bench"
         tool.parent.mkdir(parents=True)
         log = str(tmp_path / "order")
-        tool.write_text(SCRIPTED.format(python=sys.executable, log=log, speed=speed))
+        tool.write_text(FAKE_LLAMA_BENCH.format(python=sys.executable, log=log, speed=speed))
         tool.chmod(0o755)
         return tmp_path / name
 
@@ -52,9 +52,9 @@ def verdicts(result):
     return [speed and (speed["against_baseline"] or {}).get("verdict") for speed in speeds]
 
 
-def test_builds_take_turns_and_are_compared_with_the_first(scripted, tiny, tmp_path):
-    usual, slow = scripted("usual", 100), scripted("slow", 50)
-    result = bench(usual, usual, slow, "--model", tiny, "--json")
+def test_builds_take_turns_and_are_compared_with_the_first(fake_build, tiny_model, tmp_path):
+    usual, slow = fake_build("usual", 100), fake_build("slow", 50)
+    result = bench(usual, usual, slow, "--model", tiny_model, "--json")
     assert verdicts(result) == [None, "no measurable difference", "slower"]
     ratio = result.json["results"][2]["prompt"]["against_baseline"]
     assert ratio["low"] < 0.5 < ratio["high"]
@@ -62,42 +62,46 @@ def test_builds_take_turns_and_are_compared_with_the_first(scripted, tiny, tmp_p
     assert (tmp_path / "order").read_text().startswith("100 100 50 50 100 100 100 100 50 ")
 
 
-def test_a_sweep_ends_in_the_best_command_line(scripted, tiny):
-    build = scripted("b", 100)
-    result = bench(build, "--model", tiny, "--sweep", "threads=1,2", "--sweep", "TEST_BOOST=,3")
+def test_a_sweep_ends_in_the_best_command_line(fake_build, tiny_model):
+    build = fake_build("b", 100)
+    result = bench(
+        build, "--model", tiny_model, "--sweep", "threads=1,2", "--sweep", "TEST_BOOST=,3"
+    )
     assert shlex.split(result.stdout.splitlines()[-1]) == [
-        *("TEST_BOOST=3", str(build / "bin/llama-bench"), "-m", str(tiny), "-t", "2")
+        *("TEST_BOOST=3", str(build / "bin/llama-bench"), "-m", str(tiny_model), "-t", "2")
     ]
     bars = [line for line in result.stdout.splitlines() if "#" in line]
     assert len(bars) == 8
     assert max(map(len, bars)) < 80
 
 
-def test_markdown_keeps_a_name_as_text(scripted, tiny):
-    build = scripted("a|b`c", 100)
-    result = bench(build, build, "--model", tiny, "--markdown")
+def test_markdown_characters_in_a_name_are_escaped(fake_build, tiny_model):
+    build = fake_build("a|b`c", 100)
+    result = bench(build, build, "--model", tiny_model, "--markdown")
     rows = [line for line in result.stdout.splitlines() if line.startswith("|")]
     assert {row.replace("\\|", "").count("|") for row in rows} == {6}
     assert "no measurable difference" in rows[-1]
 
 
-def test_one_failing_build_does_not_stop_the_others(scripted, tiny):
-    result = bench(scripted("bad", 0), scripted("a", 10), scripted("b", 20), "-m", tiny, "--json")
+def test_one_failing_build_does_not_stop_the_others(fake_build, tiny_model):
+    result = bench(
+        fake_build("bad", 0), fake_build("a", 10), fake_build("b", 20), "-m", tiny_model, "--json"
+    )
     assert (result.returncode, result.ids) == (1, ["step-failed"])
     assert verdicts(result) == [None, None, "faster"]
     assert result.json["findings"][0]["evidence"] == ["main: error: something broke"]
 
 
-def test_bad_input_is_json_too(scripted, tiny, tmp_path):
-    build = scripted("b", 100)
-    for arguments in ([tmp_path, "-m", tiny], [build, "-m", tmp_path / "absent.gguf"]):
+def test_bad_input_is_reported_as_json(fake_build, tiny_model, tmp_path):
+    build = fake_build("b", 100)
+    for arguments in ([tmp_path, "-m", tiny_model], [build, "-m", tmp_path / "absent.gguf"]):
         result = bench(*arguments, "--json")
         assert (result.returncode, result.ids) == (2, ["bad-input"])
 
 
-def test_a_missing_compiler_costs_only_the_ceiling(scripted, tiny):
+def test_without_a_compiler_only_the_ceiling_is_missing(fake_build, tiny_model):
     result = doctor(
-        "bench", scripted("b", 100), "-m", tiny, "--json", env={"PATH": "/none", **NO_GPUS}
+        "bench", fake_build("b", 100), "-m", tiny_model, "--json", env={"PATH": "/none", **NO_GPUS}
     )
     assert (result.returncode, result.ids) == (0, ["not-checked"])
     assert result.json["results"][0]["generation"]["tokens_per_second"] > 99
@@ -114,7 +118,7 @@ def test_a_real_build_has_a_ceiling_and_a_command_that_works(lab, model):
     assert lab.run("", "sh", "-c", f"{result.json['command']} --version").returncode == 0
 
 
-def test_no_speed_comes_from_a_gpu_that_is_wrong(lab, model):
+def test_no_speed_is_reported_for_a_gpu_with_wrong_results(lab, model):
     arguments = ("llama-bench", "-m", model, "--sweep", "device=ROCm0,none", "--no-ceiling")
     result = lab.doctor("gfx1030", "bench", *arguments, *QUICK, "--json")
     assert (result.returncode, result.ids) == (1, ["wrong-results"])
@@ -124,14 +128,16 @@ def test_no_speed_comes_from_a_gpu_that_is_wrong(lab, model):
 
 
 @pytest.mark.slow
-def test_the_kernels_catch_a_wrong_gpu_where_the_build_cannot(lab, model, tmp_path):
+def test_the_kernel_library_finds_wrong_results_if_the_build_has_no_tool_to_verify(
+    lab, model, tmp_path
+):
     lab.run("", "cp", "/usr/bin/llama-bench", tmp_path)
     result = lab.doctor("gfx1030", "bench", tmp_path, "-m", model, *QUICK, "--json")
     assert result.ids == ["wrong-results", "not-checked"]
     assert result.json["results"][0]["generation"] is None
 
 
-def test_an_unsound_override_is_not_run(lab, model):
+def test_an_unsafe_override_is_not_run(lab, model):
     sweep = ("--sweep", "HSA_OVERRIDE_GFX_VERSION=11.0.0")
     result = lab.doctor("gfx1030", "bench", "llama-bench", "-m", model, *sweep, "--json")
     assert (result.ids[0], result.json["best"]) == ("override-wrong", None)

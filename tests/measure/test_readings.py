@@ -7,17 +7,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rocmdoctor.measure.agreement import Guess, compare, degeneracy
+from rocmdoctor.measure.agreement import Guess, compare, nonsense_reason
 from rocmdoctor.measure.llama_bench import parse_speeds
 from rocmdoctor.measure.perplexity import parse_logits
-from rocmdoctor.measure.server import likeliest
+from rocmdoctor.measure.server import likeliest_tokens
 from rocmdoctor.measure.trial import devices_in
 
-SOUND = [Guess(token, {token: 0.6, 100: 0.3, 101: 0.01}) for token in range(50)]
+GOOD_GUESSES = [Guess(token, {token: 0.6, 100: 0.3, 101: 0.01}) for token in range(50)]
 
 
 def logits_file(scale=16 / 65535, floor=-16.0):
-    """One chunk of four tokens, which has one row, over a vocabulary of three."""
+    """A file with one chunk of four tokens, and so with one row. The vocabulary has 3 tokens."""
     return struct.pack(
         "<8s3I4i2f4H", b"_logits_", 4, 3, 1, 0, 1, 1, 2, scale, floor, 0, 61439, 65535, 0
     )
@@ -42,29 +42,29 @@ def test_damaged_logits_still_give_probabilities(at, damage):
         assert all(0 <= probability <= 1 for probability in guess.likeliest.values())
 
 
-def test_degenerate_output():
-    assert degeneracy(SOUND) is None
-    assert "over and over" in degeneracy([Guess(guess.actual, {7: 0.9}) for guess in SOUND])
-    assert "not numbers" in degeneracy([*SOUND[:40], *[Guess(0, {})] * 10])
-    assert "hardly" in degeneracy([Guess(999, guess.likeliest) for guess in SOUND])
+def test_each_kind_of_nonsense_output_is_recognised():
+    assert nonsense_reason(GOOD_GUESSES) is None
+    assert "repeats" in nonsense_reason([Guess(guess.actual, {7: 0.9}) for guess in GOOD_GUESSES])
+    assert "not numbers" in nonsense_reason([*GOOD_GUESSES[:40], *[Guess(0, {})] * 10])
+    assert "English" in nonsense_reason([Guess(999, guess.likeliest) for guess in GOOD_GUESSES])
 
 
 def test_the_measure_is_the_probability_that_moved():
-    shifted = [Guess(g.actual, {g.actual: 0.5, 100: 0.4, 101: 0.01}) for g in SOUND]
-    result = compare("prompt", SOUND, shifted, tolerance=0.07)
+    shifted = [Guess(g.actual, {g.actual: 0.5, 100: 0.4, 101: 0.01}) for g in GOOD_GUESSES]
+    result = compare("prompt", GOOD_GUESSES, shifted, tolerance=0.07)
     assert (result.agree, result.same_choice, result.moved) == (False, 1, pytest.approx(0.1))
-    assert compare("prompt", SOUND, SOUND[:20], tolerance=0).agree
+    assert compare("prompt", GOOD_GUESSES, GOOD_GUESSES[:20], tolerance=0).agree
 
 
-def test_a_servers_reply():
+def test_probabilities_are_read_from_a_server_reply():
     def reply(*logprobs):
         rows = [{"id": token, "logprob": value} for token, value in enumerate(logprobs)]
         return {"content": "a", "completion_probabilities": [{"top_logprobs": rows}]}
 
-    assert likeliest(200, reply(0, -1)) == {0: 1, 1: math.exp(-1)}
-    assert likeliest(200, reply(None, None)) == likeliest(200, reply(-9, -9)) == {}
+    assert likeliest_tokens(200, reply(0, -1)) == {0: 1, 1: math.exp(-1)}
+    assert likeliest_tokens(200, reply(None, None)) == likeliest_tokens(200, reply(-9, -9)) == {}
     with pytest.raises(LookupError):
-        likeliest(401, {"error": {}})
+        likeliest_tokens(401, {"error": {}})
 
 
 def test_only_a_gpus_own_buffers_count():

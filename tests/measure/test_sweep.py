@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rocmdoctor.errors import InputError
+from rocmdoctor.facts.errors import InputError
 from rocmdoctor.measure.sweep import parse_sweeps
 
 
@@ -18,7 +18,7 @@ def test_every_combination_is_tried():
 
 
 @pytest.mark.parametrize(
-    ("sweeps", "said"),
+    ("sweeps", "expected"),
     [
         (["threads"], "threads=4,8"),
         (["treads=1,2"], "Did you mean threads?"),
@@ -27,10 +27,10 @@ def test_every_combination_is_tried():
         (["t=1,2,3,4,5,6", "b=1,2,3,4,5,6"], "36 combinations"),
     ],
 )
-def test_a_bad_sweep_is_explained(sweeps, said):
+def test_a_bad_sweep_is_explained(sweeps, expected):
     with pytest.raises(InputError) as caught:
         parse_sweeps(sweeps)
-    assert said in f"{caught.value} {caught.value.finding.fix}"
+    assert expected in f"{caught.value} {caught.value.finding.fix}"
 
 
 @given(st.sampled_from(["t=", "fa=", "dev=", "ctk=", ""]), st.text("0123on,;$= -", max_size=8))

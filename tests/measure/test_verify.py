@@ -1,22 +1,23 @@
 import os
+import re
 import shlex
 
 import psutil
 import pytest
 
 from rocmdoctor.checks.model_results import wrong_results
-from rocmdoctor.checks.verdict import Verdict
 from rocmdoctor.facts.machine import Gpu, Machine
+from rocmdoctor.facts.outcomes import Device, Prediction
 from rocmdoctor.facts.program import HipRuntime, Program
 from rocmdoctor.gguf.reader import read_model
 from rocmdoctor.measure import perplexity, server
 from rocmdoctor.measure.build import ToolError, plan_build
 from rocmdoctor.measure.trial import Trial
-from rocmdoctor.runtime.outcomes import Device, Prediction
+from rocmdoctor.runtime.forecast import Forecast
 from tests.gguf.shapes import write_model
 
-# The lab's GPU computes nothing. This stands in for one that does: where the tool is not sent to
-# the CPU, it runs with another of ggml's CPU variants and another attention kernel.
+# The lab's GPU computes nothing, so this script imitates a working GPU. If the tool is asked to use
+# the GPU, the script runs it with another of ggml's CPU variants and another attention kernel.
 STAND_IN = """#!/bin/sh
 backends=$(echo /usr/lib/*/ggml/backends0) other=$(dirname "$0")/backends
 umount "$backends" 2>/dev/null
@@ -30,7 +31,7 @@ ON_GPU = "load_tensors:        ROCm0 model buffer size =   256.63 MiB"
 
 
 def stand_in(lab, folder, tool, *more, log=ON_GPU):
-    """A build's folder: the lab's llama-completion, and that tool."""
+    """Fills the folder with the lab's llama-completion and a stand-in for `tool`."""
     lab.run("", "cp", "/usr/bin/llama-completion", folder)
     (folder / tool).write_text(STAND_IN.format(tool=tool, log=log, more=shlex.join(map(str, more))))
     (folder / tool).chmod(0o755)
@@ -46,7 +47,7 @@ def test_the_labs_gpu_gives_wrong_results(lab, model):
     assert [each["agree"] for each in result.json["comparisons"]] == [False, False]
 
 
-def test_rounding_passes(lab, model, tmp_path):
+def test_rounding_errors_pass(lab, model, tmp_path):
     program = stand_in(lab, tmp_path, "llama-perplexity")
     result = lab.doctor("gfx1030", "verify", program, "--model", model, "--json")
     assert (result.returncode, result.json["status"], result.ids) == (0, "passed", [])
@@ -58,17 +59,18 @@ def test_one_damaged_tensor_fails(lab, model, damaged, tmp_path):
     result = lab.doctor("gfx1030", "verify", program, "--model", model)
     assert result.returncode == 1
     assert "wrong-results" in result.text
-    assert "of the probability went to other tokens" in result.text
+    # The evidence gives the measured share and then the tolerance for an F16 model.
+    assert re.search(r"(prompt|generation): \d+\.\d% [^%]* 3%", result.text)
 
 
 @pytest.mark.slow
-def test_a_run_that_fell_to_the_cpu_proves_nothing(lab, model, tmp_path):
+def test_a_run_that_fell_back_to_the_cpu_does_not_pass(lab, model, tmp_path):
     program = stand_in(lab, tmp_path, "llama-perplexity", log="")
     result = lab.doctor("gfx1030", "verify", program, "--model", model, "--json")
     assert (result.json["status"], result.ids) == ("not-run", ["not-checked"])
 
 
-def test_the_server_serves_where_there_is_no_perplexity(lab, model, tmp_path):
+def test_llama_server_is_used_if_llama_perplexity_is_missing(lab, model, tmp_path):
     lab.run("", "cp", "/usr/bin/llama-server", tmp_path)
     result = lab.doctor("gfx1030", "verify", tmp_path, "--model", model, "--json")
     assert (result.returncode, result.ids) == (1, ["wrong-results"])
@@ -88,10 +90,12 @@ def test_the_server_tells_rounding_from_damage(lab, model, damaged, tmp_path, st
     assert result.json["comparisons"][0]["degenerate"] is None
 
 
-def test_no_gpu_is_nothing_to_compare(lab, model):
+def test_verify_is_not_run_without_a_gpu(lab, model):
     result = lab.doctor("", "verify", "llama-completion", "--model", model)
     assert result.returncode == 0
-    assert "no-gpu: There is no GPU, so there is nothing to compare." in result.text
+    assert "no-gpu:" in result.text
+    result = lab.doctor("", "verify", "llama-completion", "--model", model, "--json")
+    assert (result.json["status"], result.ids) == ("not-run", ["no-gpu"])
 
 
 def test_a_build_that_cannot_run_is_not_started(lab, model):
@@ -112,7 +116,7 @@ def test_a_crash_is_explained(lab, model):
     assert result.ids[0].startswith("blas-")
 
 
-def test_a_model_that_is_nonsense_does_not_blame_the_gpu(lab, tmp_path):
+def test_the_gpu_is_not_blamed_for_a_model_that_gives_nonsense(lab, tmp_path):
     zeros = write_model(tmp_path / "zeros.gguf")
     result = lab.doctor("gfx1030", "verify", "llama-completion", "--model", zeros, "--json")
     assert result.json["status"] == "not-run"
@@ -127,19 +131,15 @@ def test_a_build_without_the_tools_is_named(lab, model, tmp_path):
 
 
 def causes(real, claimed, hip):
-    verdict = Verdict(
-        Machine((Gpu("amd", real),)),
-        Program("/bin/llama-cli", hip=HipRuntime("libamdhip64.so", hip)),
-        Prediction("gpu", (Device(0, claimed, True),)),
-        None,
-        [],
-    )
-    return wrong_results(verdict, []).message
+    machine = Machine((Gpu("amd", real),))
+    program = Program("/bin/llama-cli", hip=HipRuntime("libamdhip64.so", hip))
+    prediction = Prediction("gpu", (Device("hip", machine.adapters[0], claimed, True),))
+    return wrong_results(Forecast(machine, program, prediction, None, False), []).message
 
 
 def test_likely_causes():
-    assert "likeliest cause is the override" in causes("gfx1151", "gfx1100", "6.4.43483")
-    assert "is sound" in causes("gfx1031", "gfx1030", "6.4.43483")
+    assert "most likely cause is the override" in causes("gfx1151", "gfx1100", "6.4.43483")
+    assert "is safe" in causes("gfx1031", "gfx1030", "6.4.43483")
     assert "ROCm 5.7 has been reported" in causes("gfx1030", "gfx1030", "5.7.31921")
     plain = causes("gfx1030", "gfx1030", "6.4.43483")
     assert "override" not in plain

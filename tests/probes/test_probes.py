@@ -5,12 +5,11 @@ from collections import Counter
 import psutil
 import pytest
 
+from rocmdoctor import probe
+from rocmdoctor.binaries.tensile import hipblaslt_folder, indexed_targets, rocblas_folder
 from rocmdoctor.probes import tools
-from rocmdoctor.probes.installs import find_installs
-from rocmdoctor.probes.machine import probe
 from rocmdoctor.probes.nvidia import parse_nvidia_smi
 from rocmdoctor.probes.rocminfo import parse_rocminfo
-from rocmdoctor.probes.tensile import hipblaslt_folder, indexed_targets, rocblas_folder
 from tests.lab import mkroot
 from tests.machines import make_root, write_files
 from tests.support import REPO, doctor, is_gone, wait_until
@@ -18,7 +17,7 @@ from tests.support import REPO, doctor, is_gone, wait_until
 KIB, GIB = 1 << 10, 1 << 30
 
 
-def test_every_chip_of_the_lab(tmp_path):
+def test_every_chip_of_the_lab_is_detected(tmp_path):
     found = probe(
         make_root(tmp_path, " ".join(mkroot.CHIPS)), {"HSA_OVERRIDE_GFX_VERSION": "9.0.0"}
     )
@@ -119,7 +118,8 @@ def test_installs_and_their_versions(tmp_path):
     site = "venv/lib/python3.12/site-packages"
     files = {"amd/.info/version": "6.2.4-139", f"{site}/torch/lib/libamdhip64.so": ""}
     write_files(tmp_path, files | {f"{site}/torch-2.8.0+rocm6.4.dist-info/METADATA": ""})
-    found = find_installs({"ROCM_PATH": f"{tmp_path}/amd/", "VIRTUAL_ENV": f"{tmp_path}/venv"})
+    env = {"ROCM_PATH": f"{tmp_path}/amd/", "VIRTUAL_ENV": f"{tmp_path}/venv"}
+    found = probe(make_root(tmp_path / "root", ""), env).installs
     ours = [(install.version, install.kind) for install in found if str(tmp_path) in install.path]
     assert ours == [("6.2.4", "amd"), ("6.4", "wheel")]
 
@@ -150,7 +150,9 @@ def test_nvidia_smi():
         ("kill -SEGV $$", "-11"),
     ],
 )
-def test_a_tool_that_hangs_or_prints_rubbish(tmp_path, monkeypatch, tool, script, problem):
+def test_a_tool_that_hangs_crashes_or_prints_garbage_is_reported(
+    tmp_path, monkeypatch, tool, script, problem
+):
     monkeypatch.setattr(tools, "TIME_LIMIT_SECONDS", 1 if "sleep" in script else 30)
     write_files(tmp_path, {tool: f"#!/bin/sh\nPATH=/usr/bin:/bin\n{script}"}, 0o755)
     readings = probe(env={"PATH": str(tmp_path), "MARK": str(tmp_path)}, thorough=True).readings
@@ -163,7 +165,7 @@ def test_a_tool_that_hangs_or_prints_rubbish(tmp_path, monkeypatch, tool, script
     wait_until(lambda: all(map(is_gone, marked)), seconds=30)
 
 
-def test_root_runs_no_tool_of_this_host(tmp_path):
+def test_the_root_option_runs_no_tool_of_this_host(tmp_path):
     spies = dict.fromkeys(("rocminfo", "nvidia-smi"), f"#!/bin/sh\n: > {tmp_path}/ran")
     write_files(tmp_path / "bin", spies, 0o755)
     (tmp_path / "root/sys").mkdir(parents=True)
@@ -185,7 +187,7 @@ def test_every_source_gives_the_real_targets_under_an_override_and_a_filter(lab)
     }
 
 
-def test_on_wsl_rocminfo_answers(lab, tmp_path):
+def test_on_wsl_the_gpus_come_from_rocminfo(lab, tmp_path):
     write_files(tmp_path, {"rocminfo": f"#!/bin/sh\ncat {REPO}/tests/samples/rocminfo.txt"}, 0o755)
     wsl = f"mount -t tmpfs none /sys; mv /dev/kfd /dev/dxg; PATH={tmp_path}:$PATH"
     report = lab.doctor(

@@ -2,10 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from rocmdoctor.checks.verdict import assess
+from rocmdoctor import assess
 from rocmdoctor.facts.machine import NvidiaDriver
 from rocmdoctor.facts.program import Program
-from rocmdoctor.runtime.cuda import runs_on
 from tests.machines import code_file, llama, machine
 
 
@@ -21,15 +20,15 @@ from tests.machines import code_file, llama, machine
         ("compute_120f", "120 121", "100"),
     ],
 )
-def test_compatibility(code, gpus, not_on):
-    assert all(runs_on(code, f"sm_{sm}") for sm in gpus.split())
-    assert not any(runs_on(code, f"sm_{sm}") for sm in not_on.split())
+def test_which_gpus_can_run_a_cubin_or_ptx(code, gpus, not_on):
+    assert {verdict(f"sm_{sm}", code).prediction.outcome for sm in gpus.split()} == {"gpu"}
+    assert {verdict(f"sm_{sm}", code).prediction.outcome for sm in not_on.split()} == {"fails"}
 
 
 def verdict(gpus, targets, driver="580.65", ptx=None, cuda=None, **env):
-    here = replace(machine(gpus, **env), nvidia=NvidiaDriver(driver))
+    computer = replace(machine(gpus, **env), nvidia=NvidiaDriver(driver))
     code = (code_file("libggml-cuda.so", targets, packing="fatbin", version=ptx),)
-    return assess(here, Program("/bin/llama-cli", code=code, uses_ggml=True, cuda_version=cuda))
+    return assess(computer, Program("/bin/llama-cli", code=code, uses_ggml=True, cuda_version=cuda))
 
 
 @pytest.mark.parametrize(
@@ -45,11 +44,11 @@ def verdict(gpus, targets, driver="580.65", ptx=None, cuda=None, **env):
         (verdict("gfx1031 sm_86", "sm_86", HSA_OVERRIDE_GFX_VERSION=""), "gpu", []),
     ],
 )
-def test_verdicts(found, outcome, ids):
+def test_outcomes_and_finding_ids(found, outcome, ids):
     assert (found.prediction.outcome, [finding.id for finding in found.findings]) == (outcome, ids)
 
 
-def test_a_card_without_code_is_hidden_in_a_fixed_order():
+def test_the_plan_fixes_the_gpu_order_when_it_hides_a_card_without_code():
     assert verdict("sm_61 sm_86", "sm_86").plan.set == {
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
         "CUDA_VISIBLE_DEVICES": "1",
@@ -65,10 +64,11 @@ def test_the_programs_code_decides_the_vendor():
 @pytest.mark.parametrize(
     ("name", "code"), [("CUDA_FORCE_PTX_JIT", "sm_86"), ("CUDA_DISABLE_PTX_JIT", "compute_80")]
 )
-def test_a_variable_that_rules_the_code_out_is_unset(name, code):
+def test_the_plan_unsets_a_variable_that_forbids_the_programs_code(name, code):
     found = verdict("sm_86", code, **{name: "1"})
     assert (found.prediction.outcome, found.plan.unset) == ("fails", (name,))
-    assert found.findings[0].message.startswith(name)
+    assert found.findings[0].id == "binary-missing-arch"
+    assert name in found.findings[0].message
 
 
 def test_without_a_program_it_says_that_no_code_was_checked():

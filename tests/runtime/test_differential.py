@@ -9,6 +9,6 @@ def built(lab):
 
 
 @pytest.mark.parametrize("seed", range(36))
-def test_real_llama_cpp_does_as_predicted(lab, model, built, seed):
+def test_real_llama_cpp_behaves_as_predicted(lab, model, built, seed):
     faults, _, _ = differential.compare(lab, model, built, seed)
     assert faults == []

@@ -1,12 +1,12 @@
-"""The predictor against what real HIP runtimes answered."""
+"""Compares the predictor with the recorded results of real HIP runtimes."""
 
 import json
 import re
 
 import pytest
 
+from rocmdoctor import probe
 from rocmdoctor.facts.program import Bundle, CodeFile, HipRuntime, Image, Program
-from rocmdoctor.probes.machine import probe
 from rocmdoctor.runtime.predict import predict
 from tests.machines import make_root
 from tests.support import REPO
@@ -17,7 +17,7 @@ LATER_HSA = {"debian-5.7.1": "1.13.0"}
 
 
 def is_unreliable(row):
-    """The table's notes put these crashes down to the simulator."""
+    """The table's notes say that the simulator causes these crashes."""
     return row["group"] == "override-other-family" and row["exit"] == "SIGSEGV"
 
 
@@ -50,7 +50,7 @@ def prediction_for(tmp_path_factory):
 
 
 def agrees(row, prediction):
-    if row["devices_seen"] is None:  # The process died before it could list any.
+    if row["devices_seen"] is None:  # The process died before it listed any device.
         return prediction.outcome == "fails" and not any(d.loads for d in prediction.devices)
     seen = [
         (device["gpu"], device["arch"], result["launch"] == "hipSuccess")
@@ -70,14 +70,14 @@ def test_devices_and_loading_agree_with_every_row(runtime, prediction_for):
 
 
 def error_seen(row):
-    """What the launch answered, or else the last words of a process that died."""
-    answered = row["results"][0]["error_text"] if row["results"] else None
+    """The error of the kernel launch, or else the last output of a process that died."""
+    launch_error = row["results"][0]["error_text"] if row["results"] else None
     signal = {"SIGSEGV": "Segmentation fault", "SIGABRT": "Aborted"}.get(row["exit"])
-    return answered or (signal and f"{row['stderr']} {signal}")
+    return launch_error or (signal and f"{row['stderr']} {signal}")
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
-def test_the_predicted_error_is_the_one_seen(runtime, prediction_for):
+def test_the_predicted_error_is_the_recorded_error(runtime, prediction_for):
     rows = [row for row in ROWS if row["runtime"] == runtime and not is_unreliable(row)]
     failed = [row for row in rows if len(row["results"]) < 2 and error_seen(row)]
     assert len(failed) > 10

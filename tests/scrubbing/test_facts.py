@@ -1,4 +1,4 @@
-"""A scrubbed snapshot names nobody and gives the same verdict, whatever the names are."""
+"""A scrubbed snapshot has no private names, and gives the same verdict for any user or host."""
 
 import dataclasses
 import json
@@ -9,27 +9,25 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rocmdoctor.checks.launching import decide
-from rocmdoctor.checks.verdict import assess
-from rocmdoctor.facts.llama_args import LlamaArgs
+from rocmdoctor.checks.assess import assess
 from rocmdoctor.facts.machine import DeviceFile, Host, NvidiaDriver, Reading, RocmInstall
 from rocmdoctor.facts.program import MissingLibrary, TensileFolder
 from rocmdoctor.scrubbing.names import Identity
 from rocmdoctor.scrubbing.scrubber import Scrubber, strings_in
-from rocmdoctor.snapshot import Snapshot, parse_snapshot
-from tests.machines import code_file, llama, machine
+from rocmdoctor.snapshots.files import Snapshot, parse_snapshot
+from tests.machines import about_to_run, code_file, llama, machine
 
 OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 
 
 def cases(user, host):
-    """Between them, these use every kind of text that a verdict depends on."""
+    """Together, these cases use every kind of text that a verdict depends on."""
     home = f"/home/{user}"
 
     def rocm_in(first, second):
         return llama(rocm_files=(f"{first}/libamdhip64.so.6", f"{second}/librocblas.so.4"))
 
-    def on(gpus, **host_facts):
+    def machine_with_host(gpus, **host_facts):
         return machine(gpus, Host(**host_facts))
 
     tensile = TensileFolder(f"{home}/t", (), False, "ROCBLAS_TENSILE_LIBPATH", llama().rocblas)
@@ -55,10 +53,16 @@ def cases(user, host):
         (machine("gfx1100"), rocm_in(f"{home}/spack/a/lib", f"{home}/spack/b/lib")),
         (machine("gfx1100"), rocm_in(f"{home}/a/lib", f"{home}/b/lib")),
         (machine("gfx1100"), rocm_in(f"{home}/_rocm_sdk_core", f"{home}/_rocm_sdk_libraries")),
-        (on("gfx1201", kernel="5.14.0-427.13.1.el9_4.x86_64"), llama("gfx1201")),
-        (on("gfx1201", kernel=f"6.1.0-{host}", distribution=("debian",)), llama("gfx1201")),
-        (on("gfx1100", kfd=DeviceFile("/dev/kfd", "denied", "render", 992)), llama()),
-        (on("gfx1100", kfd=DeviceFile("/dev/kfd", "denied", user, 1000)), llama()),
+        (machine_with_host("gfx1201", kernel="5.14.0-427.13.1.el9_4.x86_64"), llama("gfx1201")),
+        (
+            machine_with_host("gfx1201", kernel=f"6.1.0-{host}", distribution=("debian",)),
+            llama("gfx1201"),
+        ),
+        (
+            machine_with_host("gfx1100", kfd=DeviceFile("/dev/kfd", "denied", "render", 992)),
+            llama(),
+        ),
+        (machine_with_host("gfx1100", kfd=DeviceFile("/dev/kfd", "denied", user, 1000)), llama()),
         (machine("sm_86", CUDA_DEVICE_ORDER="PCI_BUS_ID"), llama(missing=(missing,))),
         (replace(machine(""), readings=(Reading("rocminfo", problem="no answer in 8 s"),)), None),
         (replace(machine("gfx1100"), installs=(RocmInstall(f"{home}/r", "6.4", "amd"),)), None),
@@ -69,25 +73,24 @@ def cases(user, host):
     ]
 
 
-def scrubbed(here, program, identity):
-    facts = dataclasses.asdict(Snapshot("", here, program))
+def scrubbed(computer, program, identity):
+    facts = dataclasses.asdict(Snapshot("", computer, program))
     return json.dumps({"schema": 1, **Scrubber(identity, strings_in(facts)).facts(facts)})
 
 
-def verdict_of(here, program):
-    verdict = assess(here, program)
-    decision = decide(verdict, LlamaArgs(("-p", "x")), lambda *_: "")
+def verdict_of(computer, program):
+    verdict = assess(about_to_run(computer, program, "-p", "x"))
     return (
         [(finding.id, finding.severity) for finding in verdict.findings],
         verdict.prediction.outcome,
         [(each.gpu, each.target, each.loads, each.used) for each in verdict.prediction.devices],
         verdict.plan and (verdict.plan.set, verdict.plan.unset),
-        (decision.plan is None, decision.only_prints),
+        (verdict.decision.declines, verdict.decision.plan.changes),
     )
 
 
-def pieces_of_the_facts():
-    """The most dangerous names are the words, and the runs of words, in the facts themselves."""
+def words_in_the_facts():
+    """A name is most likely to change a verdict if it also occurs in the facts themselves."""
     facts = [dataclasses.asdict(Snapshot("", *case)) for case in cases("a", "b")]
     runs = {run for text in strings_in(facts) for run in re.findall(r"\w[\w.-]*", text)}
     return sorted(
@@ -103,21 +106,21 @@ def pieces_of_the_facts():
 
 def assert_same_verdicts(user, host):
     identity = Identity((f"/home/{user}",), (user,), (host,))
-    for here, program in cases(user, host):
-        stored = parse_snapshot(scrubbed(here, program, identity).encode(), "x")
-        assert verdict_of(stored.machine, stored.program) == verdict_of(here, program), stored
+    for computer, program in cases(user, host):
+        stored = parse_snapshot(scrubbed(computer, program, identity).encode(), "x")
+        assert verdict_of(stored.machine, stored.program) == verdict_of(computer, program), stored
 
 
 @pytest.mark.parametrize("part", range(4))
-def test_no_word_of_the_facts_changes_the_verdict_as_a_name(part):
-    for name in pieces_of_the_facts()[part::4]:
+def test_a_name_that_also_occurs_in_the_facts_does_not_change_the_verdict(part):
+    for name in words_in_the_facts()[part::4]:
         assert_same_verdicts(user=name, host=name)
 
 
 NAMES = (
     st.from_regex(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,10}[A-Za-z0-9]", fullmatch=True)
     | st.ip_addresses(v=4).map(str)
-    | st.sampled_from(pieces_of_the_facts()).map(str.upper)
+    | st.sampled_from(words_in_the_facts()).map(str.upper)
 )
 
 
@@ -132,12 +135,12 @@ def test_random_names_do_not_change_the_verdict(user, host):
     user=st.from_regex(r"[jqxz]{3}[a-z0-9]{0,6}(\.[jqxz]{3})?", fullmatch=True),
     host=st.from_regex(r"(gpu-)?[JQXZ]{3}(-[0-9]{1,2})?", fullmatch=True) | st.just("10.0.0.5"),
 )
-def test_random_names_are_gone(user, host):
+def test_random_names_are_removed(user, host):
     identity = Identity((f"/home/{user}",), (user,), (host,))
-    for here, program in cases(user, host):
-        if here.host.kernel == "6.1.0-10.0.0.5":  # There it is a part of a version.
+    for computer, program in cases(user, host):
+        if computer.host.kernel == "6.1.0-10.0.0.5":  # Here the address is part of a version.
             continue
-        text = scrubbed(here, program, identity).lower()
+        text = scrubbed(computer, program, identity).lower()
         assert [name for name in (user, host.lower(), "colleague") if name in text] == []
 
 
@@ -151,7 +154,7 @@ def test_an_everyday_word_is_a_name_only_in_a_path():
     }
 
 
-def test_a_host_called_llama_leaves_the_programs_name_alone():
+def test_a_host_called_llama_does_not_change_the_programs_name():
     scrubber = Scrubber(Identity(users=("ollama",), hosts=("llama",)), [])
     assert scrubber.text("/usr/bin/llama-cli") == "/usr/bin/llama-cli"
 
@@ -160,5 +163,5 @@ def test_a_host_called_llama_leaves_the_programs_name_alone():
     ("home", "path", "shown"),
     [("/devel/zk", "/devel/zk/main", "/home/user/main"), ("/dev", "/dev/kfd", "/dev/kfd")],
 )
-def test_only_a_home_in_the_folder_of_devices_is_kept(home, path, shown):
+def test_a_home_of_dev_is_kept_but_a_home_in_devel_is_replaced(home, path, shown):
     assert Scrubber(Identity(homes=(home,)), []).text(path) == shown

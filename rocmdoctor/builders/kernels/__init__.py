@@ -1,1 +1,1 @@
-"""The kernel library: its build, its binding, and the values that it should give."""
+"""Compiles and calls the kernel library, and computes the results that it should give."""

@@ -1,4 +1,4 @@
-"""The kernel library's C interface, through cffi. Loading it loads a GPU runtime."""
+"""Calls the kernel library through cffi. Loading the library also loads a GPU runtime."""
 
 import math
 import re
@@ -28,7 +28,7 @@ class KernelError(Exception):
 
 
 class Kernels:
-    """Each call is that of llama_kernels.h, and raises KernelError where that one fails."""
+    """Wraps the functions of llama_kernels.h. A method raises KernelError if its function fails."""
 
     def __init__(self, path: str) -> None:
         header = (SOURCES / "llama_kernels.h").read_text(encoding="utf-8")
@@ -79,7 +79,7 @@ class Kernels:
         return self._ffi.cast("float *", self.upload(array("f", values).tobytes()))
 
     def output(self, count: int) -> Pointer:
-        """Room for results, full of NaN so that a kernel that does nothing cannot pass."""
+        """Allocates memory for results. It holds NaN, so a kernel that writes nothing fails."""
         return self.upload_floats([math.nan] * count)
 
     def download(self, memory: Pointer, count: int) -> list[float]:

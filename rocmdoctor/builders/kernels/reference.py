@@ -1,4 +1,4 @@
-"""What the kernels should compute, in plain Python that shares nothing with them."""
+"""Computes the expected results of the kernels in plain Python. It shares no code with them."""
 
 import math
 import random
@@ -20,14 +20,18 @@ class Format:
 
     def dequantize(self, data: bytes) -> list[float]:
         starts = range(0, len(data), self.block_bytes)
-        return [v for at in starts for v in self.decode_block(data[at : at + self.block_bytes])]
+        return [
+            v for index in starts for v in self.decode_block(data[index : index + self.block_bytes])
+        ]
 
-    def random_weights(self, values: int, source: random.Random) -> bytes:
-        """Blocks in which every bit is random, but every scale is a modest number."""
+    def random_weights(self, values: int, generator: random.Random) -> bytes:
+        """Returns blocks of random bits, in which the scales are between -1 and 1."""
         blocks = []
         for _ in range(values // self.block_values):
-            halves = [struct.pack("<e", source.uniform(-1, 1)) for _ in range(self.leading_halves)]
-            blocks += [*halves, source.randbytes(self.block_bytes - 2 * self.leading_halves)]
+            halves = [
+                struct.pack("<e", generator.uniform(-1, 1)) for _ in range(self.leading_halves)
+            ]
+            blocks += [*halves, generator.randbytes(self.block_bytes - 2 * self.leading_halves)]
         return b"".join(blocks)
 
 
@@ -49,9 +53,9 @@ def _q8_0(block: bytes) -> list[float]:
     return [scale * level for level in levels]
 
 
-def _six_bit_numbers(own: bytes, low_bits: Sequence[int]) -> list[int]:
-    return [byte & 63 for byte in own] + [
-        byte // 64 * 16 + low for byte, low in zip(own, low_bits, strict=True)
+def _six_bit_numbers(packed: bytes, low_bits: Sequence[int]) -> list[int]:
+    return [byte & 63 for byte in packed] + [
+        byte // 64 * 16 + low for byte, low in zip(packed, low_bits, strict=True)
     ]
 
 
@@ -61,8 +65,8 @@ def _q4_k(block: bytes) -> list[float]:
     minimums = _six_bit_numbers(second, _nibbles(shared)[4:])
     levels = [level for row in rows for level in _nibbles(row)]
     return [
-        step * scales[at // 32] * level - minimum_step * minimums[at // 32]
-        for at, level in enumerate(levels)
+        step * scales[index // 32] * level - minimum_step * minimums[index // 32]
+        for index, level in enumerate(levels)
     ]
 
 

@@ -1,4 +1,4 @@
-"""Where the kernel library's sources are."""
+"""The folder that contains the sources of the kernel library."""
 
 from pathlib import Path
 

@@ -1,29 +1,31 @@
-"""Keeps a copy of a source tree to build from: older llama.cpp writes into its own sources."""
+"""Keeps a copy of the sources to build from, because older llama.cpp writes into its sources."""
 
 import filecmp
 import os
 import shutil
 from pathlib import Path
 
-from rocmdoctor.builders.inventory import is_users_model
-from rocmdoctor.builders.llama.tree import is_foreign
-from rocmdoctor.finding import Finding
-from rocmdoctor.text import MIB
+from rocmdoctor.builders.llama.tree import is_non_source_folder
+from rocmdoctor.facts.finding import Finding
+from rocmdoctor.store.inventory import is_users_model
+from rocmdoctor.text.wording import MIB
 
-_LARGEST_COPIED = 16 * MIB  # People keep models in the tree.
-_LISTED = 5
+_MAX_COPIED_BYTES = 16 * MIB  # Larger files are linked, because users keep models in the tree.
+_MAX_LISTED_FILES = 5
 
 
 def mirror(source: Path, copy: Path) -> list[Finding]:
-    """Make `copy` equal `source`. Unchanged files keep their times, so a build can resume."""
+    """Makes `copy` equal to `source`. Unchanged files keep their times, so a build can resume."""
     unreadable: list[Path] = []
     _mirror_folder(source, copy, source, copy.resolve(), unreadable)
-    if (source / ".git").is_dir():  # For the commit that --version shows.
+    if (source / ".git").is_dir():  # The build reads from .git the commit that --version shows.
         (copy / ".git").symlink_to(source / ".git")
     if not unreadable:
         return []
-    message = f"Some files in {source} cannot be read, so the build goes without them."
-    return [Finding("not-checked", "info", message, tuple(map(str, unreadable[:_LISTED])))]
+    message = f"Some files in {source} cannot be read. The build continues without those files."
+    return [
+        Finding("not-checked", "info", message, tuple(map(str, unreadable[:_MAX_LISTED_FILES])))
+    ]
 
 
 def _mirror_folder(
@@ -32,20 +34,24 @@ def _mirror_folder(
     if copy.is_symlink() or copy.is_file():
         copy.unlink()
     copy.mkdir(parents=True, exist_ok=True)
-    # The copy may itself lie inside the tree, under XDG_CACHE_HOME.
-    wanted = [p for p in source.iterdir() if not is_foreign(p) and not top_copy.is_relative_to(p)]
-    kept = list(filter(_is_readable, wanted))
-    unreadable += sorted({*wanted} - {*kept})
-    for name in set(os.listdir(copy)) - {path.name for path in kept}:
+    # Skip the copy itself. It is inside the tree if XDG_CACHE_HOME is inside the tree.
+    wanted = [
+        p
+        for p in source.iterdir()
+        if not is_non_source_folder(p) and not top_copy.is_relative_to(p)
+    ]
+    readable = list(filter(_is_readable, wanted))
+    unreadable += sorted({*wanted} - {*readable})
+    for name in set(os.listdir(copy)) - {path.name for path in readable}:
         _remove(copy / name)
-    for path in kept:
+    for path in readable:
         target = copy / path.name
         if path.is_symlink():
             real = Path(os.path.realpath(path))
             _link(top_copy / real.relative_to(top) if real.is_relative_to(top) else real, target)
         elif path.is_dir():
             _mirror_folder(path, target, top, top_copy, unreadable)
-        elif not path.is_file() or is_users_model(path) or path.stat().st_size > _LARGEST_COPIED:
+        elif not path.is_file() or is_users_model(path) or path.stat().st_size > _MAX_COPIED_BYTES:
             _link(path, target)
         elif not _is_same(path, target):
             _remove(target)

@@ -1,4 +1,4 @@
-"""Checks in a moment for what would otherwise stop a build after many minutes."""
+"""Quick checks for problems that would otherwise stop a build after many minutes."""
 
 import os
 import re
@@ -7,25 +7,26 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from rocmdoctor.backends.cuda.code import driver_branch, driver_for_release
 from rocmdoctor.builders.llama.tree import Tree
-from rocmdoctor.builders.selection import Backend
+from rocmdoctor.builders.selection import BackendName
 from rocmdoctor.builders.toolchain import Toolchain, version_of
-from rocmdoctor.checks.packages import install_hint
-from rocmdoctor.errors import DoctorError
+from rocmdoctor.facts.errors import DoctorError
+from rocmdoctor.facts.finding import Finding
+from rocmdoctor.facts.fix import Fix
 from rocmdoctor.facts.machine import Host, Machine
 from rocmdoctor.facts.program import Program
-from rocmdoctor.finding import Finding, steps
-from rocmdoctor.runtime import cuda
-from rocmdoctor.targets import chips, processor
-from rocmdoctor.text import listing
-from rocmdoctor.versions import parse_version, version_text
+from rocmdoctor.facts.targets import chips, processor
+from rocmdoctor.fixes.packages import install_hint
+from rocmdoctor.text.versions import parse_version, version_text
+from rocmdoctor.text.wording import listing
 
 NINJA = ("ninja", "ninja-build")
 
-_CMAKE_FOR_HIP = (3, 21)  # The first to know HIP as a language.
+_CMAKE_FOR_HIP = (3, 21)  # The first version that supports HIP as a language.
 _HIP_WITHOUT_OLD_TYPES = (7,)
-# Where llama.cpp, in turn, has mapped cuBLAS's names to hipBLAS's.
-_HIPBLAS_NAMES = (
+# The files in which different versions of llama.cpp map cuBLAS names to hipBLAS names.
+_HIPBLAS_MAPPING_FILES = (
     *("ggml-cuda.cu", "ggml-cuda/common.cuh"),
     *("ggml/src/ggml-cuda/common.cuh", "ggml/src/ggml-cuda/vendors/hip.h"),
 )
@@ -35,69 +36,75 @@ _SYSTEM_PREFIXES = ("/usr", "/usr/local")
 
 
 def on_path(env: Mapping[str, str], *names: str) -> str | None:
-    """The first of these tools that is installed."""
+    """Returns the path of the first of these tools that is on PATH."""
     search = env.get("PATH", os.defpath)
     return next(filter(None, (shutil.which(name, path=search) for name in names)), None)
 
 
-def _lacking(what: str, need: str, host: Host, *evidence: str) -> DoctorError:
+def _missing_error(what: str, need: str, host: Host, *evidence: str) -> DoctorError:
     return DoctorError(
         f"llama.cpp cannot be built without {what}.",
         id="toolchain-incomplete",
         evidence=evidence,
-        fix=steps(install_hint(host, need)),
+        fix=Fix.of(install_hint(host, need)),
     )
 
 
-def check_cmake(tree: Tree, backend: Backend, host: Host, env: Mapping[str, str]) -> None:
+def check_cmake(tree: Tree, backend: BackendName, host: Host, env: Mapping[str, str]) -> None:
     if not (cmake := on_path(env, "cmake")):
-        raise _lacking("CMake, which is not on PATH", "cmake", host)
+        raise _missing_error("CMake, which is not on PATH", "cmake", host)
     version, _ = version_of(Path(cmake), r"cmake\S* version ([0-9][0-9.]*)", env)
     needs_hip = backend == "hip" and "enable_language(HIP)" in tree.cmake
     if needs_hip and parse_version(version) < _CMAKE_FOR_HIP:
         raise DoctorError(
-            f"This llama.cpp needs CMake {version_text(_CMAKE_FOR_HIP)} for HIP, and {cmake} "
-            f"is {version}.",
+            f"This version of llama.cpp needs CMake {version_text(_CMAKE_FOR_HIP)} or later for "
+            f"HIP, but {cmake} is version {version}.",
             id="toolchain-too-old",
-            fix="Install a newer one, for instance with 'pipx install cmake'.",
+            fix="Install a newer CMake, for example with 'pipx install cmake'.",
         )
     if not on_path(env, *NINJA, "make", "gmake"):
-        raise _lacking("Ninja or Make, and neither is on PATH", "cmake", host)
+        raise _missing_error("Ninja or Make. Neither of them is on PATH", "cmake", host)
 
 
 def check_libraries(
-    tree: Tree, backend: Backend, toolchain: Toolchain, host: Host, env: Mapping[str, str]
+    tree: Tree, backend: BackendName, toolchain: Toolchain, host: Host, env: Mapping[str, str]
 ) -> None:
-    prefixes = _prefixes(toolchain.root, env)
+    prefixes = _search_prefixes(toolchain.root, env)
     if backend == "hip":
         _check_hip_version(tree, toolchain)
         _check_rocm(toolchain, prefixes, host)
     elif backend == "cuda" and tree.mentions("CUDA::cublas"):
-        if not _has(prefixes, _CUDA_HEADER_FOLDERS, "cublas_v2.h"):
-            raise _lacking("cuBLAS's headers", "cuda-toolkit", host, "cublas_v2.h is missing")
+        if not _has_file(prefixes, _CUDA_HEADER_FOLDERS, "cublas_v2.h"):
+            raise _missing_error(
+                "the cuBLAS headers", "cuda-toolkit", host, "cublas_v2.h is missing"
+            )
     elif backend == "vulkan":
         prefixes += [Path(env["VULKAN_SDK"])] if env.get("VULKAN_SDK") else []
         if tree.mentions("glslc") and not (
-            on_path(env, "glslc") or _has(prefixes, ["bin"], "glslc")
+            on_path(env, "glslc") or _has_file(prefixes, ["bin"], "glslc")
         ):
-            raise _lacking("the shader compiler glslc", "vulkan-dev", host)
-        if tree.mentions("Vulkan::Vulkan") and not _has(prefixes, ["include"], "vulkan/vulkan.h"):
-            raise _lacking("Vulkan's headers", "vulkan-dev", host, "vulkan/vulkan.h is missing")
+            raise _missing_error("the shader compiler glslc", "vulkan-dev", host)
+        if tree.mentions("Vulkan::Vulkan") and not _has_file(
+            prefixes, ["include"], "vulkan/vulkan.h"
+        ):
+            raise _missing_error(
+                "the Vulkan headers", "vulkan-dev", host, "vulkan/vulkan.h is missing"
+            )
 
 
-def _prefixes(root: Path | None, env: Mapping[str, str]) -> list[Path]:
+def _search_prefixes(root: Path | None, env: Mapping[str, str]) -> list[Path]:
     named = env.get("CMAKE_PREFIX_PATH", "").split(os.pathsep)
     return [Path(part) for part in (root, *named, *_SYSTEM_PREFIXES) if part]
 
 
-def _has(prefixes: Sequence[Path], folders: Sequence[str], name: str) -> bool:
+def _has_file(prefixes: Sequence[Path], folders: Sequence[str], name: str) -> bool:
     found = (path for p in prefixes for folder in folders for path in p.glob(f"{folder}/{name}"))
     return any(path.is_file() and path.stat().st_size for path in found)
 
 
 def _check_rocm(toolchain: Toolchain, prefixes: Sequence[Path], host: Host) -> None:
     if not (toolchain.llvm_bin / "clang++").exists():
-        raise _lacking(f"the clang++ behind {toolchain.compiler}", "hip-compiler", host)
+        raise _missing_error(f"the clang++ that {toolchain.compiler} uses", "hip-compiler", host)
     for title in ("hipBLAS", "rocBLAS"):
         name = title.lower()
         for folders, file in (
@@ -105,74 +112,84 @@ def _check_rocm(toolchain: Toolchain, prefixes: Sequence[Path], host: Host) -> N
             (_LIBRARY_FOLDERS, f"lib{name}.so"),
             (_LIBRARY_FOLDERS, f"cmake/{name}/{name}-config.cmake"),
         ):
-            if not _has(prefixes, folders, file):
-                where = f"{file} is not under {prefixes[0]}"
-                raise _lacking(f"{title} and its development files", "hipblas-dev", host, where)
+            if not _has_file(prefixes, folders, file):
+                evidence = f"{file} was not found in {prefixes[0]}"
+                raise _missing_error(
+                    f"{title} and its development files", "hipblas-dev", host, evidence
+                )
 
 
 def _check_hip_version(tree: Tree, toolchain: Toolchain) -> None:
     installed = toolchain.hip_version
     if installed and installed < tree.minimum_hip:
         raise DoctorError(
-            f"This llama.cpp is too new for the installed ROCm: it needs HIP "
-            f"{version_text(tree.minimum_hip)} or later, and {toolchain.root} has "
+            "This version of llama.cpp is too new for the installed ROCm. It needs HIP "
+            f"{version_text(tree.minimum_hip)} or later, but {toolchain.root} has HIP "
             f"{version_text(installed[:2])}.",
             id="toolchain-too-old",
             fix="Install a newer ROCm, build an older llama.cpp, or use --backend vulkan.",
         )
     if installed >= _HIP_WITHOUT_OLD_TYPES and _needs_old_hipblas(tree):
         raise DoctorError(
-            f"This llama.cpp is too old for the installed ROCm: it uses hipblasDatatype_t, which "
-            f"HIP 7 removed, and {toolchain.root} has {version_text(installed[:2])}.",
+            "This version of llama.cpp is too old for the installed ROCm. It uses "
+            f"hipblasDatatype_t, which was removed in HIP 7, and {toolchain.root} has HIP "
+            f"{version_text(installed[:2])}.",
             id="build-failed",
-            fix="Build a newer llama.cpp, or set ROCM_PATH to a ROCm 6.",
+            fix="Build a newer llama.cpp, or set ROCM_PATH to the folder of a ROCm 6 installation.",
         )
 
 
 def _needs_old_hipblas(tree: Tree) -> bool:
-    headers = [tree.folder / name for name in _HIPBLAS_NAMES]
+    headers = [tree.folder / name for name in _HIPBLAS_MAPPING_FILES]
     text = b"".join(path.read_bytes() for path in headers if path.is_file())
     types = set(re.findall(rb"#define cublasComputeType_t +(\w+)", text))
     return types == {b"hipblasDatatype_t"}
 
 
 def check_drivers(toolchain: Toolchain, machines: Sequence[Machine]) -> list[Finding]:
-    """For other machines, where no smoke test can run. It stops where none of them would work."""
+    """Checks the NVIDIA drivers of other machines, because the smoke test cannot run on them.
+
+    Raises an error if every driver is too old, and returns a warning if only some are.
+    """
     if toolchain.backend != "cuda":
         return []
-    needed = cuda.driver_for_release(parse_version(toolchain.version)[0])
-    branches = [branch for machine in machines if (branch := cuda.driver_branch(machine))]
+    needed = driver_for_release(parse_version(toolchain.version)[0])
+    branches = [branch for machine in machines if (branch := driver_branch(machine))]
     if not (old := [branch for branch in branches if branch < needed]):
         return []
-    refusal = DoctorError(
-        f"What {toolchain} builds needs NVIDIA driver {needed} or later, and {len(old)} of the "
-        f"{len(branches)} machines have {listing(map(str, old))}.",
+    error = DoctorError(
+        f"Programs built with {toolchain} need NVIDIA driver {needed} or later. On {len(old)} of "
+        f"the {len(branches)} machines, the driver is older ({listing(map(str, old))}).",
         id="driver-too-old",
-        fix="Name an older toolkit's nvcc in CUDACXX, or update those drivers.",
+        fix="Set CUDACXX to the nvcc of an older CUDA toolkit, or update the driver on those "
+        "machines.",
     )
     if len(old) == len(branches):
-        raise refusal
-    return [replace(refusal.finding, severity="warning")]
+        raise error
+    return [replace(error.finding, severity="warning")]
 
 
-def uncovered_by_rocblas(targets: Sequence[str], installed: Program | None) -> list[Finding]:
-    """For a build that no smoke test has tried against rocBLAS."""
+def check_rocblas_targets(targets: Sequence[str], installed: Program | None) -> list[Finding]:
+    """Warns if rocBLAS has no kernels for a target. It is used if the smoke test did not run."""
     tensile = installed.rocblas if installed else None
     chips_built = [name for name in map(processor, targets) if name in chips()]
-    lacking = [name for name in chips_built if tensile and name not in tensile.targets]
-    if not (tensile and lacking) or tensile.shared_index:
+    missing = [name for name in chips_built if tensile and name not in tensile.targets]
+    if not (tensile and missing) or tensile.shared_index:
         return []
     return [
         Finding(
             "blas-missing-arch",
             "warning",
-            f"The rocBLAS installed here has no kernels for {listing(lacking)}. With it, this "
-            "build will stop at its first long prompt.",
+            f"The rocBLAS on this machine has no kernels for {listing(missing)}. With this "
+            "rocBLAS, the program will stop at its first long prompt.",
             (f"{tensile.path}: {' '.join(tensile.targets) or 'nothing'}",),
-            "Run it with a rocBLAS that has them, or build with --backend vulkan.",
+            Fix.of(
+                "Run the program with a rocBLAS that has these kernels, or build with --backend "
+                "vulkan."
+            ),
         )
     ]
 
 
 def has_curl(env: Mapping[str, str]) -> bool:
-    return _has(_prefixes(None, env), ["include", "include/*-linux-gnu"], "curl/curl.h")
+    return _has_file(_search_prefixes(None, env), ["include", "include/*-linux-gnu"], "curl/curl.h")

@@ -15,9 +15,9 @@ from rocmdoctor.builders.llama.mirror import mirror
 from rocmdoctor.builders.llama.options import ignored_options, unused_options
 from rocmdoctor.builders.llama.tree import Tree
 from rocmdoctor.builders.readback import confirm_targets, confirm_vulkan
-from rocmdoctor.errors import DoctorError
-from rocmdoctor.finding import steps
-from rocmdoctor.text import listing
+from rocmdoctor.facts.errors import DoctorError
+from rocmdoctor.facts.fix import Fix
+from rocmdoctor.text.wording import listing
 
 _CONFIGURE_SECONDS = 600
 
@@ -29,54 +29,60 @@ class SourceBuild:
     configure_only: bool
 
     def check(self) -> None:
-        """Fail now for what the build would lack."""
+        """Raises an error if a tool or a library that the build needs is missing."""
         job = self.job
         job.progress.note(ignored_options(self.tree, job.defines))
         prerequisites.check_cmake(self.tree, job.selection.backend, job.machine.host, job.environ)
         job.check_libraries(self.tree)
 
     def commands(self) -> list[str]:
-        """To paste. They build from the tree itself, into a folder under the current one."""
+        """Returns the commands for a dry run.
+
+        They build from the original sources, not from a copy, into a subfolder of the current
+        folder.
+        """
         build = Path(f"build-{self.job.selection.backend}").absolute()
         argvs = [self._configure_command(self.tree.folder, build), self._build_command(build)]
         return list(map(self.job.command_line, argvs))
 
     def run(self, smoke_results: Mapping[str, bool]) -> Path:
-        """Returns the stored bin folder, or with `configure_only` CMake's folder."""
+        """Builds, and returns the stored bin folder, or the CMake folder if `configure_only`."""
         job = self.job
-        source, build = job.work / "source", job.build_folder
-        with job.working():
+        source, build = job.work_folder / "source", job.build_folder
+        with job.using_work_folder():
             job.progress.note(mirror(self.tree.folder, source))
-            # A library left by an earlier state of the tree must not pass for this one's.
+            # Libraries from an earlier version of the sources must not end up in this build.
             shutil.rmtree(build / "bin", ignore_errors=True)
             self._configure(source, build)
             if self.configure_only:
                 return build
             _remove_empty_objects(build)
             job.run("Compiling llama.cpp", self._build_command(build), advice=job.advice)
-            self._confirm(build / "bin")
-            # A package of the programs must carry them. A link may lead to anything.
+            self._confirm_programs(build / "bin")
+            # A package of these programs must include the licences. Skip links that lead out of the
+            # sources, because they could point to any file.
             licences = [
                 p for p in source.glob("LICENSE*") if p.resolve().is_relative_to(source.resolve())
             ]
             return job.store(build / "bin", smoke_results, licences)
 
     def _configure_command(self, source: Path, build: Path) -> list[str]:
-        own = {
+        variables = {
             "CMAKE_BUILD_TYPE": "Release",
-            # Programs and libraries in one folder, which still works once it is moved.
+            # Put programs and libraries in one folder, so that they still work after it is moved.
             "CMAKE_RUNTIME_OUTPUT_DIRECTORY": str(build / "bin"),
             "CMAKE_LIBRARY_OUTPUT_DIRECTORY": str(build / "bin"),
             "CMAKE_BUILD_RPATH_USE_ORIGIN": "ON",
         }
-        # The server's web page would be downloaded during the build.
-        off = ["LLAMA_BUILD_TESTS", "LLAMA_USE_PREBUILT_UI", "LLAMA_USE_PREBUILT_WEBUI"]
-        if self.tree.declared("LLAMA_BUILD_TOOLS"):  # Before that, the programs were examples.
-            off.append("LLAMA_BUILD_EXAMPLES")
+        # The two UI options would download the server's web page during the build.
+        turned_off = ["LLAMA_BUILD_TESTS", "LLAMA_USE_PREBUILT_UI", "LLAMA_USE_PREBUILT_WEBUI"]
+        # In versions without this option, the main programs are among the examples.
+        if self.tree.declared("LLAMA_BUILD_TOOLS"):
+            turned_off.append("LLAMA_BUILD_EXAMPLES")
         if not prerequisites.has_curl(self.job.environ):
-            off.append("LLAMA_CURL")
-        own |= dict.fromkeys(self.tree.declared(*off), "OFF")
-        arguments = self.job.cmake_arguments(self.tree, own)
+            turned_off.append("LLAMA_CURL")
+        variables |= dict.fromkeys(self.tree.declared(*turned_off), "OFF")
+        arguments = self.job.cmake_arguments(self.tree, variables)
         generator = "Ninja" if self.job.has_ninja else "Unix Makefiles"
         return ["cmake", "-S", str(source), "-B", str(build), "-G", generator, *arguments]
 
@@ -85,7 +91,8 @@ class SourceBuild:
 
     def _configure(self, source: Path, build: Path) -> None:
         job = self.job
-        # A failed or killed run may have cached a wrong answer. The objects are kept all the same.
+        # A failed or killed run may have left wrong values in the CMake cache. Deleting the cache
+        # keeps the object files.
         (build / "CMakeCache.txt").unlink(missing_ok=True)
         argv = self._configure_command(source, build)
         done = job.run("Configuring llama.cpp", argv, timeout=_CONFIGURE_SECONDS, advice=job.advice)
@@ -94,30 +101,31 @@ class SourceBuild:
             self._confirm_flags(build / "compile_commands.json")
 
     def _confirm_flags(self, compile_commands: Path) -> None:
-        """Where CMake drives the HIP compiler, wrong targets show before anything is compiled."""
+        """Finds wrong targets before compiling, if CMake passes them to the HIP compiler."""
         entries = json.loads(compile_commands.read_bytes()) if compile_commands.exists() else []
         text = " ".join(entry["command"] for entry in entries)
         given = re.findall(r"--offload-arch=([\w:+-]+)", text)
-        lacking = [target for target in self.job.selection.targets if target not in given]
-        if given and lacking:
+        missing = [target for target in self.job.selection.targets if target not in given]
+        if given and missing:
             raise DoctorError(
-                f"This tree would build for {listing(given)}, not for {listing(lacking)}.",
+                f"These sources would be built for {listing(given)}, but not for "
+                f"{listing(missing)}.",
                 id="binary-missing-arch",
-                fix=self.job.readback_fix,
+                fix=self.job.missing_code_fix,
             )
 
-    def _confirm(self, folder: Path) -> None:
+    def _confirm_programs(self, folder: Path) -> None:
         job = self.job
         if not any(path.is_file() and os.access(path, os.X_OK) for path in folder.glob("*")):
-            message = "The build ended without error, but made no program."
-            raise DoctorError(message, id="build-failed", fix=steps(f"The log is {job.log}"))
-        confirm_targets(scan([folder]), job.selection, job.readback_fix)
+            message = "The build finished without an error, but it produced no program."
+            raise DoctorError(message, id="build-failed", fix=Fix.of(f"The full log is {job.log}"))
+        confirm_targets(scan([folder]), job.selection, job.missing_code_fix)
         if job.selection.backend == "vulkan":
-            confirm_vulkan(folder, job.readback_fix)
+            confirm_vulkan(folder, job.missing_code_fix)
 
 
 def _remove_empty_objects(build: Path) -> None:
-    """A killed compiler leaves one, which Make would take for finished."""
+    """A killed compiler leaves an empty object file, which Make would treat as up to date."""
     for path in build.rglob("*.o"):
         if not path.stat().st_size:
             path.unlink()

@@ -1,4 +1,4 @@
-"""Learns from a llama.cpp tree's CMake files which options it reads and what it needs."""
+"""Reads the CMake files of a llama.cpp source tree, to find its options and requirements."""
 
 import os
 import re
@@ -6,24 +6,25 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from rocmdoctor.builders.selection import BACKEND_NAMES, Backend
-from rocmdoctor.errors import InputError
-from rocmdoctor.versions import Version, parse_version
+from rocmdoctor.builders.selection import BACKEND_TITLES, BackendName
+from rocmdoctor.facts.errors import InputError
+from rocmdoctor.text.versions import Version, parse_version
 
-# Newest first: a tree that declares two has kept the older only to warn of it.
-SWITCHES: dict[Backend, tuple[str, ...]] = {
+# The newest name comes first. If a tree declares two names, the older one only prints a warning.
+BACKEND_OPTIONS: dict[BackendName, tuple[str, ...]] = {
     "hip": ("GGML_HIP", "GGML_HIPBLAS", "LLAMA_HIPBLAS"),
     "cuda": ("GGML_CUDA", "LLAMA_CUDA", "GGML_CUBLAS", "LLAMA_CUBLAS"),
     "vulkan": ("GGML_VULKAN", "LLAMA_VULKAN"),
 }
 _DECLARING_FILES = ("CMakeLists.txt", "ggml/CMakeLists.txt")
-_VENDORED = "vendor/llama.cpp"  # Where llama-cpp-python keeps it.
+_VENDORED = "vendor/llama.cpp"  # The folder of llama.cpp inside llama-cpp-python.
 _LARGEST_CMAKE_FILE = 4 << 20
 
-# Quoted text is matched too, so that a # inside it starts no comment.
+# Quoted text is matched too, so that a # inside quotes does not start a comment.
 _TEXT_OR_COMMENT = re.compile(r'(?s)("(?:[^"\\]|\\.)*+")|#\[(=*)\[.*?(?:\]\2\]|\Z)|#[^\n]*')
 _OPTION = re.compile(r'(?i)\b(?:cmake_dependent_)?option\s*\(\s*"?(\w+)')
-_OWN_OPTION = re.compile(r"GGML_|LLAMA_(?!BUILD$)")  # LLAMA_BUILD is llama-cpp-python's.
+# LLAMA_BUILD is an option of llama-cpp-python, not of llama.cpp.
+_LLAMA_CPP_OPTION = re.compile(r"GGML_|LLAMA_(?!BUILD$)")
 _MINIMUM_HIP = re.compile(
     r'(?i)\bhip_VERSION\}?"?\s+VERSION_LESS\s+"?([0-9][0-9.]*)"?\s*\)\s*message\s*\(\s*FATAL'
 )
@@ -32,7 +33,7 @@ _MINIMUM_HIP = re.compile(
 @dataclass(frozen=True)
 class Tree:
     folder: Path
-    options: frozenset[str]  # Those that it declares.
+    options: frozenset[str]  # The options that its CMake files declare.
     cmake: str  # The text of all its CMake files, without comments.
 
     def mentions(self, name: str) -> bool:
@@ -41,14 +42,14 @@ class Tree:
     def declared(self, *names: str) -> list[str]:
         return [name for name in names if name in self.options]
 
-    def switch(self, backend: Backend) -> str:
-        """The option that turns the back end on."""
-        if found := self.declared(*SWITCHES[backend]):
+    def backend_option(self, backend: BackendName) -> str:
+        """Returns the CMake option that turns the backend on."""
+        if found := self.declared(*BACKEND_OPTIONS[backend]):
             return found[0]
         raise InputError(
-            f"This llama.cpp has no {BACKEND_NAMES[backend]} back end: it declares none of "
-            f"{', '.join(SWITCHES[backend])}.",
-            fix="Use a newer llama.cpp, or another --backend.",
+            f"This version of llama.cpp has no {BACKEND_TITLES[backend]} backend. Its CMake files "
+            f"declare none of these options: {', '.join(BACKEND_OPTIONS[backend])}.",
+            fix="Use a newer llama.cpp, or choose another backend with --backend.",
         )
 
     @property
@@ -57,21 +58,28 @@ class Tree:
 
 
 def read_tree(folder: Path, *, shown_as: str = "") -> Tree:
-    """The folder may also be llama-cpp-python's, which has llama.cpp inside."""
+    """Reads a llama.cpp folder, or the llama.cpp inside a llama-cpp-python folder."""
     if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder.", fix="Name a checkout of llama.cpp.")
+        raise InputError(f"{folder} is not a folder.", fix="Give the path of a llama.cpp checkout.")
     for candidate in (folder / _VENDORED, folder):
-        options = declared_options("\n".join(_read(candidate / n) for n in _DECLARING_FILES))
-        if any(map(_OWN_OPTION.match, options)) and (candidate / "CMakeLists.txt").is_file():
+        options = declared_options(
+            "\n".join(_read_cmake_file(candidate / n) for n in _DECLARING_FILES)
+        )
+        if any(map(_LLAMA_CPP_OPTION.match, options)) and (candidate / "CMakeLists.txt").is_file():
             cmake = "\n".join(
-                _read(file) for file in _cmake_files(candidate) if os.access(file, os.R_OK)
+                _read_cmake_file(file)
+                for file in _cmake_files(candidate)
+                if os.access(file, os.R_OK)
             )
             return Tree(candidate.resolve(), options, cmake)
-    fix = "Name the top folder of a llama.cpp checkout, which holds CMakeLists.txt."
+    fix = "Give the path of the top folder of a llama.cpp checkout, which contains CMakeLists.txt."
     if (folder / _VENDORED).is_dir():
-        fix = f"{_VENDORED} is empty. Run 'git submodule update --init' in that folder."
+        fix = (
+            f"Run 'git submodule update --init' in the source folder, because {_VENDORED} is empty."
+        )
     raise InputError(
-        f"{shown_as or folder} is not llama.cpp: no CMakeLists.txt there declares its options.",
+        f"{shown_as or folder} is not llama.cpp source code. It has no CMakeLists.txt that "
+        "declares the options of llama.cpp.",
         fix=fix,
     )
 
@@ -84,21 +92,21 @@ def without_comments(cmake: str) -> str:
     return _TEXT_OR_COMMENT.sub(lambda found: found[1] or "", cmake)
 
 
-def is_foreign(folder: Path) -> bool:
-    """Whether a folder inside a tree is no source: a repository's own, a build or a venv."""
-    is_made = any(os.path.exists(folder / name) for name in ("CMakeCache.txt", "pyvenv.cfg"))
-    return folder.name == ".git" or (is_made and not os.path.exists(folder / "CMakeLists.txt"))
+def is_non_source_folder(folder: Path) -> bool:
+    """Whether the folder is .git, a CMake build folder or a Python virtual environment."""
+    is_generated = any(os.path.exists(folder / name) for name in ("CMakeCache.txt", "pyvenv.cfg"))
+    return folder.name == ".git" or (is_generated and not os.path.exists(folder / "CMakeLists.txt"))
 
 
 def _cmake_files(tree: Path) -> Iterator[Path]:
     for folder, folders, files in os.walk(tree):
-        folders[:] = [name for name in folders if not is_foreign(Path(folder, name))]
+        folders[:] = [name for name in folders if not is_non_source_folder(Path(folder, name))]
         yield from (Path(folder, n) for n in files if n == "CMakeLists.txt" or n.endswith(".cmake"))
 
 
-def _read(path: Path) -> str:
+def _read_cmake_file(path: Path) -> str:
     if not os.path.isfile(path):
         return ""
     if path.stat().st_size > _LARGEST_CMAKE_FILE:
-        raise InputError(f"{path} is larger than the 4 MiB allowed for a CMake file.")
+        raise InputError(f"{path} is too large. rocmdoctor reads CMake files of up to 4 MiB.")
     return without_comments(path.read_text(encoding="utf-8-sig", errors="replace"))

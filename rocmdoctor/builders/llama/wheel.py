@@ -14,33 +14,41 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rocmdoctor.binaries.scan import scan
-from rocmdoctor.builders.folders import emptied
 from rocmdoctor.builders.llama.job import Job
 from rocmdoctor.builders.llama.mirror import mirror
 from rocmdoctor.builders.llama.options import ignored_options, unused_options
-from rocmdoctor.builders.llama.tree import SWITCHES, Tree, read_tree
+from rocmdoctor.builders.llama.tree import BACKEND_OPTIONS, Tree, read_tree
 from rocmdoctor.builders.readback import confirm_targets, confirm_vulkan
-from rocmdoctor.errors import DoctorError, InputError
-from rocmdoctor.finding import Finding
+from rocmdoctor.facts.errors import DoctorError, InputError
+from rocmdoctor.facts.finding import Finding
+from rocmdoctor.facts.fix import Fix
+from rocmdoctor.store.folders import make_empty_folder
 
 _PACKAGE = "llama-cpp-python"
 _DOWNLOAD_SECONDS = 900
 _VENV_SECONDS = 120
-# Stands for a release that has not been downloaded yet.
-_ANY_TREE = Tree(
-    Path(os.devnull), frozenset({"GGML_NATIVE", *(names[0] for names in SWITCHES.values())}), ""
+# A placeholder for a release that has not been downloaded yet.
+_PLACEHOLDER_TREE = Tree(
+    Path(os.devnull),
+    frozenset({"GGML_NATIVE", *(names[0] for names in BACKEND_OPTIONS.values())}),
+    "",
 )
 
 
-def pip_origin(spec: str) -> str:
-    """A requirement as it is; a path made absolute."""
+def requirement_or_path(spec: str) -> str:
+    """Returns a pip requirement unchanged, and a path as an absolute path."""
     if not spec.strip() or spec.startswith("-"):
-        raise InputError(f"'{spec}' is not something to build.", fix=f"Use --pip {_PACKAGE}.")
+        raise InputError(
+            f"'{spec}' is not a pip requirement or a path.", fix=f"Use --pip {_PACKAGE}."
+        )
     if spec.endswith(".whl"):
-        raise InputError(f"{spec} is built already.", fix="Name a release or its source.")
+        raise InputError(
+            f"{spec} is a wheel, so it is already built.",
+            fix=f"Give --pip a release of {_PACKAGE}, or the path of its source code.",
+        )
     if local := re.fullmatch(r"(?:[\w.-]+ *@ *)?(file://.*)", spec):
         spec = urllib.parse.unquote(urllib.parse.urlsplit(local[1]).path)
-    # As for pip, a bare name is the package, even beside a folder of that name.
+    # As in pip, a plain name means the Python package, even if a folder has the same name.
     is_path = "://" not in spec and ("/" in spec or spec.startswith(".") or Path(spec).is_file())
     return str(Path(spec).resolve(strict=True)) if is_path else spec
 
@@ -54,68 +62,77 @@ class WheelBuild:
         return Path(self.job.origin).is_absolute()
 
     def check(self) -> None:
-        """Fail now for what any release would lack. pip fetches a CMake where there is none."""
+        """Raises an error if a library that every release needs is missing.
+
+        CMake is not checked, because pip downloads CMake if it is missing.
+        """
         job = self.job
-        job.check_libraries(_ANY_TREE)
+        job.check_libraries(_PLACEHOLDER_TREE)
         if job.environ.get("CMAKE_ARGS"):
-            message = "CMAKE_ARGS has no effect: rocmdoctor sets it."
-            fix = "Pass what you need of it as -D NAME=VALUE."
-            job.progress.note([Finding("option-ignored", "warning", message, fix=fix)])
+            message = "Your CMAKE_ARGS has no effect, because rocmdoctor sets this variable itself."
+            fix = "Pass each CMake option that you need as -D NAME=VALUE."
+            job.progress.note([Finding("option-ignored", "warning", message, cure=Fix.of(fix))])
 
     def commands(self) -> list[str]:
-        """To paste. A release that is not at hand gets every name of the switch."""
+        """Returns the command for a dry run.
+
+        If the sources are not in a local folder, the name of the backend's option is unknown. The
+        command then sets several names.
+        """
         origin = Path(self.job.origin)
         if self._is_local and origin.is_dir():
             variables = self._variables(read_tree(origin))
         else:
-            names = SWITCHES.get(self.job.selection.backend, ())
-            # The CUBLAS names are a fatal error to all but the oldest releases.
-            variables = self._variables(_ANY_TREE, [n for n in names if "CUBLAS" not in n])
+            names = BACKEND_OPTIONS.get(self.job.selection.backend, ())
+            # The CUBLAS names cause a fatal error in all releases except the oldest.
+            variables = self._variables(_PLACEHOLDER_TREE, [n for n in names if "CUBLAS" not in n])
         argv = self._wheel_command([sys.executable, "-m", "pip"], self.job.origin, Path("."))
         return [self.job.command_line(argv, variables)]
 
     def run(self, smoke_results: Mapping[str, bool]) -> Path:
-        """Returns the stored wheel."""
+        """Builds the wheel, and returns its path in the store."""
         job = self.job
-        source, out = job.work / "source", job.work / "wheel"
-        with job.working():
-            pip = self._pip()
+        source, out = job.work_folder / "source", job.work_folder / "wheel"
+        with job.using_work_folder():
+            pip = self._pip_command()
             tree = self._fetch(pip, source)
             variables = self._variables(tree)
             job.check_libraries(tree)
             job.progress.note(ignored_options(tree, job.defines))
-            # A lasting build folder lets an interrupted build resume.
+            # The build folder is kept, so that an interrupted build can resume.
             variables["SKBUILD_BUILD_DIR"] = str(job.build_folder)
-            argv = self._wheel_command(pip, str(source), emptied(out))
+            argv = self._wheel_command(pip, str(source), make_empty_folder(out))
             done = job.run(f"Compiling {_PACKAGE}", argv, variables=variables, advice=job.advice)
             job.progress.note(unused_options(tree, job.defines, done.output))
             if not (wheel := next(out.glob("*.whl"), None)):
-                raise DoctorError("pip reported success but made no wheel.", id="build-failed")
-            self._confirm(wheel)
+                raise DoctorError(
+                    "pip reported success, but it produced no wheel.", id="build-failed"
+                )
+            self._confirm_wheel(wheel)
             return job.store(wheel, smoke_results)
 
-    def _pip(self) -> list[str]:
+    def _pip_command(self) -> list[str]:
         if importlib.util.find_spec("pip"):
             return [sys.executable, "-m", "pip"]
-        # pipx and uv install rocmdoctor without one.
-        venv = self.job.work / "venv"
+        # pipx and uv install rocmdoctor without pip.
+        venv = self.job.work_folder / "venv"
         argv = [sys.executable, "-m", "venv", "--clear", str(venv)]
         advice = "Install Python's venv module (python3-venv on Debian and Ubuntu)."
-        self.job.run("Setting pip up", argv, timeout=_VENV_SECONDS, advice=advice)
+        self.job.run("Setting up pip", argv, timeout=_VENV_SECONDS, advice=advice)
         return [str(venv / "bin/python"), "-m", "pip"]
 
-    def _from_source_only(self) -> list[str]:
+    def _source_only_flags(self) -> list[str]:
         name = re.match(r"[A-Za-z0-9][\w.-]*(?![\w.+-]*:)", self.job.origin)
-        # Not ":all:", which would build pip's build tools from source too.
+        # With ":all:", pip would also build the build tools from source.
         return ["--no-deps", "--no-binary", name[0] if name else _PACKAGE]
 
     def _wheel_command(self, pip: list[str], source: str, out: Path) -> list[str]:
-        # pip's cache knows nothing of CMake's flags, and would hand back any earlier wheel.
-        flags = ["--verbose", "--no-cache-dir", *self._from_source_only()]
+        # pip's cache ignores the CMake flags, so it could return a wheel built with other flags.
+        flags = ["--verbose", "--no-cache-dir", *self._source_only_flags()]
         return [*pip, "wheel", *flags, "--wheel-dir", str(out), source]
 
-    def _variables(self, tree: Tree, switches: Sequence[str] = ()) -> dict[str, str]:
-        arguments = self.job.cmake_arguments(tree, dict.fromkeys(switches, "ON"))
+    def _variables(self, tree: Tree, backend_options: Sequence[str] = ()) -> dict[str, str]:
+        arguments = self.job.cmake_arguments(tree, dict.fromkeys(backend_options, "ON"))
         return {
             "CMAKE_ARGS": shlex.join(arguments),
             "CMAKE_BUILD_PARALLEL_LEVEL": str(self.job.jobs),
@@ -123,12 +140,13 @@ class WheelBuild:
 
     def _fetch(self, pip: list[str], source: Path) -> Tree:
         job, origin = self.job, Path(self.job.origin)
-        scratch = emptied(job.work / "download")
+        scratch = make_empty_folder(job.work_folder / "download")
         try:
             if not self._is_local:
-                argv = [*pip, "download", *self._from_source_only(), "--dest", str(scratch)]
-                what, advice = f"Downloading {job.shown_origin}", "Check the name and the network."
-                job.run(what, [*argv, job.origin], timeout=_DOWNLOAD_SECONDS, advice=advice)
+                argv = [*pip, "download", *self._source_only_flags(), "--dest", str(scratch)]
+                step = f"Downloading {job.shown_origin}"
+                advice = "Check the value of --pip and your network connection."
+                job.run(step, [*argv, job.origin], timeout=_DOWNLOAD_SECONDS, advice=advice)
                 origin = next(scratch.iterdir(), scratch)
             folder = origin if origin.is_dir() else _unpack(origin, scratch / "unpacked")
             read_tree(folder, shown_as=job.shown_origin)
@@ -137,24 +155,24 @@ class WheelBuild:
             shutil.rmtree(scratch, ignore_errors=True)
         return read_tree(source)
 
-    def _confirm(self, wheel: Path) -> None:
+    def _confirm_wheel(self, wheel: Path) -> None:
         job = self.job
-        confirm_targets(scan([wheel]), job.selection, job.readback_fix)
+        confirm_targets(scan([wheel]), job.selection, job.missing_code_fix)
         if job.selection.backend == "vulkan":
             with zipfile.ZipFile(wheel) as archive:
                 archive.extractall(unpacked := wheel.with_name("unpacked"))
-            confirm_vulkan(unpacked, job.readback_fix)
+            confirm_vulkan(unpacked, job.missing_code_fix)
 
 
 def _unpack(archive: Path, folder: Path) -> Path:
     try:
-        if zipfile.is_zipfile(archive):  # What pip makes of a git URL.
+        if zipfile.is_zipfile(archive):  # pip downloads a git URL as a zip file.
             shutil.unpack_archive(archive, folder, "zip")
         else:
             with tarfile.open(archive) as tar:
                 tar.extractall(folder, filter="data")
     except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
-        message = f"{archive.name} is not a whole source archive."
-        raise InputError(message, fix="Download it again.") from error
+        message = f"{archive.name} is not a complete source archive."
+        raise InputError(message, fix="Download the archive again.") from error
     inside = list(folder.glob("*"))
     return inside[0] if len(inside) == 1 else folder

@@ -1,1 +1,1 @@
-"""Packs programs, with all that they load, into a bundle that runs where no ROCm is installed."""
+"""Packs programs and their libraries into a package that runs on machines without ROCm."""

@@ -1,4 +1,4 @@
-"""Writes a .tar.zst whose bytes depend on nothing but its members, with holes kept as holes."""
+"""Writes a .tar.zst archive with sparse files. The same members always give the same bytes."""
 
 import contextlib
 import hashlib
@@ -13,22 +13,22 @@ from typing import IO
 import zstandard
 
 from rocmdoctor.binaries.blob import Blob
-from rocmdoctor.errors import DoctorError
+from rocmdoctor.facts.errors import DoctorError
 
 _CHUNK = 1 << 20
 _PAGE = 4096
-_TIME = 946_684_800  # The year 2000; GNU tar warns of 1970.
-# The output is the same for any number of threads above none.
+_FIXED_TIME = 946_684_800  # This is the year 2000. GNU tar warns about dates in 1970.
+# zstd gives the same output for any number of threads, if that number is at least 1.
 _COMPRESSION = zstandard.ZstdCompressionParameters.from_level(
     9, window_log=25, enable_ldm=True, threads=2, job_size=16 << 20, overlap_log=5, write_checksum=1
 )
 
-Span = tuple[int, int]  # A start and an end.
+Span = tuple[int, int]  # The start offset and the end offset.
 
 
 @dataclass(frozen=True)
 class Edit:
-    """`size` bytes at `offset` become `data` and then zeros."""
+    """Replaces `size` bytes at `offset` with `data`, padded with zeros."""
 
     offset: int
     size: int
@@ -36,8 +36,8 @@ class Edit:
 
 
 @dataclass(frozen=True)
-class Stored:
-    """A file in the archive. `stored_bytes` leaves out its holes."""
+class StoredFile:
+    """A file in the archive. `stored_bytes` does not count the holes of a sparse file."""
 
     path: str
     bytes: int
@@ -46,7 +46,7 @@ class Stored:
 
 
 def data_spans(size: int, edits: Sequence[Edit]) -> list[Span]:
-    """All but the whole pages that the edits turn to zeros."""
+    """The parts of a file that must be stored. Whole pages that the edits zero become holes."""
     zeroed: list[Span] = []
     for edit in sorted(edits, key=lambda edit: edit.offset):
         start = edit.offset + len(edit.data)
@@ -61,16 +61,19 @@ def data_spans(size: int, edits: Sequence[Edit]) -> list[Span]:
 def _edited_chunks(
     source: Blob, edits: Sequence[Edit], spans: Sequence[Span], name: str
 ) -> Iterator[tuple[int, bytearray]]:
-    waiting = sorted(edits, key=lambda edit: edit.offset, reverse=True)
+    pending_edits = sorted(edits, key=lambda edit: edit.offset, reverse=True)
     for span_start, span_end in spans:
         for start in range(span_start, span_end, _CHUNK):
             end = min(start + _CHUNK, span_end)
             chunk = bytearray(source.after(start).head(end - start))
             if len(chunk) != end - start:
-                raise DoctorError(f"{name} changed while it was being packed.", fix="Try again.")
-            while waiting and waiting[-1].offset + waiting[-1].size <= start:
-                waiting.pop()
-            for edit in reversed(waiting):
+                raise DoctorError(
+                    f"{name} changed while rocmdoctor was adding it to the package.",
+                    fix="Run the command again.",
+                )
+            while pending_edits and pending_edits[-1].offset + pending_edits[-1].size <= start:
+                pending_edits.pop()
+            for edit in reversed(pending_edits):
                 if edit.offset >= end:
                     break
                 first, last = max(edit.offset, start), min(edit.offset + edit.size, end)
@@ -80,10 +83,10 @@ def _edited_chunks(
 
 
 class Archive:
-    """Every member stands under one top folder."""
+    """A tar archive that is being written. All its members are inside the folder `top`."""
 
     def __init__(self, write: Callable[[bytes | bytearray], object], top: str) -> None:
-        self.files: list[Stored] = []
+        self.files: list[StoredFile] = []
         self.compressed_bytes = 0
         self._write, self._top = write, top
         self._folders: set[str] = set()
@@ -107,16 +110,16 @@ class Archive:
         member.size = len(sparse_map) + stored
         self._write_header(member)
         self._write(sparse_map)
-        digest, hashed, zeros = hashlib.sha256(), 0, memoryview(bytes(_CHUNK))
+        digest, hashed_bytes, zeros = hashlib.sha256(), 0, memoryview(bytes(_CHUNK))
         chunks = _edited_chunks(source, edits, spans, path)
         for start, chunk in itertools.chain(chunks, [(source.size, bytearray())]):
-            for hole in range(hashed, start, _CHUNK):
+            for hole in range(hashed_bytes, start, _CHUNK):
                 digest.update(zeros[: start - hole])
             digest.update(chunk)
-            hashed = start + len(chunk)
+            hashed_bytes = start + len(chunk)
             self._write(chunk)
         self._write(bytes(-stored % tarfile.BLOCKSIZE))
-        self.files.append(Stored(path, source.size, stored, digest.hexdigest()))
+        self.files.append(StoredFile(path, source.size, stored, digest.hexdigest()))
 
     def _member(self, path: str, mode: int) -> tarfile.TarInfo:
         if path and (parent := posixpath.dirname(path)) not in self._folders:
@@ -125,7 +128,7 @@ class Archive:
             folder.type = tarfile.DIRTYPE
             self._write_header(folder)
         member = tarfile.TarInfo(posixpath.join(self._top, path))
-        member.mode, member.mtime = mode, _TIME
+        member.mode, member.mtime = mode, _FIXED_TIME
         return member
 
     def _write_header(self, member: tarfile.TarInfo) -> None:
@@ -133,14 +136,18 @@ class Archive:
 
 
 def _make_sparse(member: tarfile.TarInfo, spans: Sequence[Span], size: int) -> bytes:
-    """GNU's sparse format 1.0, which tarfile reads but cannot write. Returns the map."""
+    """Marks the member as sparse, and returns the map that must precede its data.
+
+    This is GNU's sparse format 1.0, which tarfile can read but cannot write.
+    """
     member.pax_headers = {
         "GNU.sparse.major": "1",
         "GNU.sparse.minor": "0",
         "GNU.sparse.name": member.name,
         "GNU.sparse.realsize": str(size),
     }
-    member.name = "GNUSparseFile.0/unpack-with-gnu-tar"  # What a tar without the format makes.
+    # A tar program that does not know the format creates a file with this name.
+    member.name = "GNUSparseFile.0/unpack-with-gnu-tar"
     numbers = [len(spans), *(number for start, end in spans for number in (start, end - start))]
     text = "".join(f"{number}\n" for number in numbers).encode()
     return text + bytes(-len(text) % tarfile.BLOCKSIZE)
@@ -158,13 +165,15 @@ def writing(stream: IO[bytes], top: str) -> Iterator[Archive]:
     write(compressor.compress(bytes(2 * tarfile.BLOCKSIZE)) + compressor.flush())
 
 
-def is_bundle(path: Path) -> bool:
-    """Whether `writing` made the file, and nothing was added: all members have our fixed date."""
+def is_package_archive(path: Path) -> bool:
+    """Whether `writing` made this file. A member that was added later would have another date."""
     with path.open("rb") as file:
-        plain = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
+        decompressed = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
         try:
-            with tarfile.open(fileobj=plain, mode="r|", bufsize=_CHUNK) as tar:
+            with tarfile.open(fileobj=decompressed, mode="r|", bufsize=_CHUNK) as tar:
                 first = tar.next()
-                return bool(first and first.isdir()) and all(each.mtime == _TIME for each in tar)
+                return bool(first and first.isdir()) and all(
+                    each.mtime == _FIXED_TIME for each in tar
+                )
         except (zstandard.ZstdError, tarfile.TarError):
             return False

@@ -1,17 +1,17 @@
-"""Asks the planner which targets a bundle must keep, and which GPUs those will then serve."""
+"""Asks the planner which targets a package must keep, and which GPUs can run those targets."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
+from rocmdoctor.backends.hip.code import processors_for
+from rocmdoctor.backends.hip.overrides import SAFE_GRADES, allowed_targets, soundness
+from rocmdoctor.backends.hip.rules import HipRules
 from rocmdoctor.facts.machine import Gpu, Machine
+from rocmdoctor.facts.outcomes import Device, Plan
 from rocmdoctor.facts.program import Bundle, CodeFile, Program, TensileFolder
-from rocmdoctor.runtime.hip_code import processors_for
-from rocmdoctor.runtime.hip_rules import HipRules
-from rocmdoctor.runtime.outcomes import Device
-from rocmdoctor.runtime.overrides import soundness, substitutes
-from rocmdoctor.runtime.planner import Plan, plan
-from rocmdoctor.runtime.suitability import as_hardware
-from rocmdoctor.targets import SPIRV, chips, processor, target_order
+from rocmdoctor.facts.targets import SPIRV, chips, processor, target_order
+from rocmdoctor.runtime.planner import plan
+from rocmdoctor.runtime.suitability import hardware_only
 
 XNACK = "HSA_XNACK"
 _SM_NUMBERS = range(30, 130)
@@ -19,7 +19,7 @@ _SM_NUMBERS = range(30, 130)
 
 @dataclass(frozen=True)
 class Selection:
-    """The targets that the GPUs will claim."""
+    """The targets that a package keeps. A claim is the target a GPU reports, after any override."""
 
     claims: frozenset[str]
     rules: HipRules
@@ -27,8 +27,8 @@ class Selection:
     def serves(self, built_for: str) -> bool:
         return any(self._runs(built_for, claim) for claim in self.claims)
 
-    def choose(self, targets: Collection[str]) -> set[str]:
-        """Of one bundle's targets, those to keep. SPIR-V stays only where it is needed."""
+    def targets_to_keep(self, targets: Collection[str]) -> set[str]:
+        """Chooses among one offload bundle's targets. SPIR-V is kept only if a GPU needs it."""
         kept: set[str] = set()
         for claim in self.claims:
             kept |= {target for target in targets if self._runs(target, claim)} or {SPIRV}
@@ -39,41 +39,44 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class Row:
+class ChipRow:
     """What the launcher does for one kind of AMD GPU."""
 
     target: str
     sramecc: bool
     claim: str
     soundness: str
-    xnack: str = ""  # The value that HSA_XNACK must have, where only one works.
+    xnack: str = ""  # The value that HSA_XNACK must have. Empty if any value works.
 
 
-def folder_to_pack(folder: TensileFolder) -> TensileFolder:
-    """The one in use, unless a variable points to one with nothing in it."""
+def tensile_folder_to_pack(folder: TensileFolder) -> TensileFolder:
+    """The folder that is in use, or the default folder if a variable points to an empty one."""
     chosen = folder if folder.targets or folder.shared_index else folder.default or folder
     return replace(chosen, variable=None, default=None)
 
 
-def as_packed(program: Program) -> Program:
-    return replace(program, rocblas=program.rocblas and folder_to_pack(program.rocblas))
+def as_packaged(program: Program) -> Program:
+    return replace(program, rocblas=program.rocblas and tensile_folder_to_pack(program.rocblas))
 
 
 def served_gpus(machine: Machine, program: Program, allow_risky: bool) -> dict[int, str]:
-    """The target that each GPU will claim. An iGPU counts where a filter asks for it."""
-    filtered, bare = as_hardware(machine, with_filters=True), as_hardware(machine)
-    plans = (plan(each, program, allow_risky=allow_risky) for each in (filtered, bare))
-    return {device.gpu: device.target for found in plans for device in _working(found)}
+    """The target that each usable GPU will claim, by the GPU's index.
+
+    An integrated GPU next to a discrete GPU is included only if a filter selects it.
+    """
+    filtered, unfiltered = hardware_only(machine, with_filters=True), hardware_only(machine)
+    plans = (plan(each, program, allow_risky=allow_risky) for each in (filtered, unfiltered))
+    return {device.gpu: device.target for found in plans for device in _working_devices(found)}
 
 
-def _working(found: Plan | None) -> list[Device]:
+def _working_devices(found: Plan | None) -> list[Device]:
     devices = found.prediction.devices if found else ()
     return [device for device in devices if device.used and device.loads is not False]
 
 
-def thinned(program: Program, selection: Selection) -> Program:
+def _with_selected_code(program: Program, selection: Selection) -> Program:
     def thin_bundle(bundle: Bundle) -> Bundle:
-        kept = selection.choose([image.target for image in bundle.images])
+        kept = selection.targets_to_keep([image.target for image in bundle.images])
         return replace(bundle, images=tuple(i for i in bundle.images if i.target in kept))
 
     def thin_file(file: CodeFile) -> CodeFile:
@@ -82,17 +85,17 @@ def thinned(program: Program, selection: Selection) -> Program:
     tensile = program.rocblas
     if tensile:
         tensile = replace(tensile, targets=tuple(filter(selection.serves, tensile.targets)))
-    code = (thin_file(file) if file.vendor == "amd" else file for file in program.code)
+    code = (thin_file(file) if file.backend == "hip" else file for file in program.code)
     return replace(program, code=tuple(code), rocblas=tensile)
 
 
 def amd_table(
     program: Program, selection: Selection, made_for: Collection[str], allow_risky: bool
-) -> Iterator[Row]:
-    """The chips that it was made for, and any other that can safely run the same code."""
-    program = thinned(program, selection)
+) -> Iterator[ChipRow]:
+    """Rows for the chips in `made_for`, and for other chips that can safely run the same code."""
+    program = _with_selected_code(program, selection)
     for target in sorted({*chips(), *made_for}, key=target_order):
-        if not any(map(selection.serves, substitutes(target, allow_risky))):
+        if not any(map(selection.serves, allowed_targets(target, allow_risky))):
             continue
         for sramecc in (False, True):
             gpus = (Gpu("amd", target, sramecc=sramecc),)
@@ -100,14 +103,14 @@ def amd_table(
                 plan(Machine(gpus, env), program, allow_risky=allow_risky)
                 for env in ({}, {XNACK: "0"}, {XNACK: "1"})
             ]
-            for device in _working(plans[0]):
+            for device in _working_devices(plans[0]):
                 verdict = soundness(target, device.target).verdict
                 xnack = next((p.set[XNACK] for p in plans if p and XNACK in p.set), "")
-                if target in made_for or verdict in ("native", "safe"):
-                    yield Row(target, sramecc, device.target, verdict, xnack)
+                if target in made_for or verdict in SAFE_GRADES:
+                    yield ChipRow(target, sramecc, device.target, verdict, xnack)
 
 
 def refused_nvidia_gpus(program: Program) -> list[int]:
     """The SM numbers that the program has no code for."""
     machines = {sm: Machine((Gpu("nvidia", f"sm_{sm}"),)) for sm in _SM_NUMBERS}
-    return [sm for sm, machine in machines.items() if not _working(plan(machine, program))]
+    return [sm for sm, machine in machines.items() if not _working_devices(plan(machine, program))]

@@ -1,4 +1,4 @@
-"""The files in which a bundle describes itself."""
+"""Writes a package's manifest.json and its Containerfile."""
 
 import json
 import os
@@ -6,71 +6,74 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from rocmdoctor import __version__
-from rocmdoctor.builders.package import layout
-from rocmdoctor.builders.package.archive import Stored
-from rocmdoctor.builders.package.coverage import Row
+from rocmdoctor.builders.package.archive import StoredFile
+from rocmdoctor.builders.package.coverage import ChipRow
 from rocmdoctor.builders.package.libraries import Closure
 from rocmdoctor.builders.package.licences import Origin
-from rocmdoctor.versions import Version, version_text
+from rocmdoctor.store import package_layout
+from rocmdoctor.text.versions import Version, version_text
 
 FORMAT = 1
-# The oldest image that has each glibc.
+# Each row has a glibc version and the oldest image that provides that version.
 _BASE_IMAGES = (((2, 36), "debian:12-slim"), ((2, 41), "debian:13-slim"))
 _NEWEST_BASE_IMAGE = "debian:testing-slim"
 
 
 @dataclass(frozen=True)
-class Packed:
-    """One program of the bundle."""
+class PackedProgram:
+    """One program in the package, and the AMD chips that its launcher supports."""
 
     closure: Closure
-    table: tuple[Row, ...]
+    table: tuple[ChipRow, ...]
 
 
 def manifest_json(
-    programs: Sequence[Packed],
+    programs: Sequence[PackedProgram],
     targets: Sequence[str],
     glibc: Version,
     origins: Mapping[str, Origin],
-    files: Sequence[Stored],
+    files: Sequence[StoredFile],
 ) -> bytes:
-    """It holds no time, host name or path of the machine that made it."""
+    """The manifest contains no time, and no host name or path from the machine that made it."""
     fields = {
         "schema": FORMAT,
         "rocmdoctor": __version__,
         "targets": targets,
         "glibc": version_text(glibc) or None,
         "processor": os.uname().machine,
-        "programs": [_program(packed) for packed in programs],
+        "programs": [_program_json(packed) for packed in programs],
         "versions": {o.name: o.version for _, o in sorted(origins.items()) if o.version},
         "files": [asdict(file) for file in files],
     }
     return json.dumps(fields, indent=1).encode() + b"\n"
 
 
-def _program(packed: Packed) -> dict[str, object]:
+def _program_json(packed: PackedProgram) -> dict[str, object]:
     program = packed.closure.program
     return {
         "name": packed.closure.name,
         "hip": program.hip.version if program.hip else None,
         "cuda": program.cuda_version,
-        "driver_libraries": packed.closure.from_driver,
+        "driver_libraries": packed.closure.driver_libraries,
         "amd_gpus": [asdict(row) for row in packed.table],
     }
 
 
 def containerfile(program_name: str, glibc: Version) -> bytes:
-    base = next((image for has, image in _BASE_IMAGES if glibc[:2] <= has), _NEWEST_BASE_IMAGE)
-    # In its JSON form, ENTRYPOINT passes through no shell and expands no variable.
-    entry = json.dumps([f"/opt/bundle/{layout.LAUNCHERS}/{program_name}"])
+    base = next(
+        (image for image_glibc, image in _BASE_IMAGES if glibc[:2] <= image_glibc),
+        _NEWEST_BASE_IMAGE,
+    )
+    # With the JSON form of ENTRYPOINT, no shell runs and no variable in the name is expanded.
+    entry = json.dumps([f"/opt/bundle/{package_layout.LAUNCHERS}/{program_name}"])
     lines = (
-        "# In this folder: podman build -t bundle .",
-        "# For AMD's GPUs, run it with: --device /dev/kfd --device /dev/dri",
-        f"# Any image with glibc {version_text(glibc) or 2} or later will do.",
+        "# To build an image, run this command in this folder: podman build -t my-package .",
+        "# To use AMD GPUs, run the image with: --device /dev/kfd --device /dev/dri",
+        f"# You can use any base image that has glibc {version_text(glibc) or 2} or later.",
         f"ARG BASE={base}",
         "FROM ${BASE}",
         "COPY . /opt/bundle",
-        f"ENV PATH=/opt/bundle/{layout.LAUNCHERS}:${{PATH}}",
+        f"ENV PATH=/opt/bundle/{package_layout.LAUNCHERS}:${{PATH}}",
         f"ENTRYPOINT {entry}",
     )
     return "".join(f"{line}\n" for line in lines).encode()

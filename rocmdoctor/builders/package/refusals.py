@@ -1,24 +1,26 @@
-"""The reasons for which no bundle is made: it is known not to work where it is meant to."""
+"""Refuses to make a package that is known not to work on the machines that it is for."""
 
 from collections.abc import Mapping, Sequence
 
 from rocmdoctor.builders.package.libraries import Closure
 from rocmdoctor.builders.package.notes import check_command
 from rocmdoctor.builders.tuning import is_native
-from rocmdoctor.checks.build_results import computed_wrongly
-from rocmdoctor.checks.libraries import incomplete_folder
-from rocmdoctor.checks.verdict import assess
-from rocmdoctor.errors import DoctorError
+from rocmdoctor.checks.assess import assess
+from rocmdoctor.checks.build_results import wrong_results_finding
+from rocmdoctor.checks.tensile import incomplete_folder_finding
+from rocmdoctor.facts.errors import DoctorError
+from rocmdoctor.facts.finding import Finding
+from rocmdoctor.facts.fix import Command, Fix
+from rocmdoctor.facts.launch import Facts
 from rocmdoctor.facts.machine import Machine
 from rocmdoctor.facts.program import Program
-from rocmdoctor.finding import Finding, command, steps
-from rocmdoctor.runtime.suitability import as_hardware
-from rocmdoctor.text import file_name, listing
+from rocmdoctor.runtime.suitability import hardware_only
+from rocmdoctor.text.wording import file_name, listing
 
-_PORTABLE_BUILD = steps(
-    "Build it again without that tuning. Either of these does so:",
-    command("rocmdoctor build --source DIR --from SNAPSHOTS"),
-    command("rocmdoctor build --source DIR -D GGML_NATIVE=OFF"),
+_PORTABLE_BUILD_FIX = Fix.of(
+    "Build the program again without tuning for one CPU. Use one of these commands:",
+    Command("rocmdoctor build --source DIR --from SNAPSHOTS"),
+    Command("rocmdoctor build --source DIR -D GGML_NATIVE=OFF"),
 )
 
 
@@ -30,64 +32,73 @@ def require_working_gpus(
 ) -> None:
     """`served` has, for each machine, the target that each GPU will claim."""
     if program.wrong_results_on:
-        finding = computed_wrongly(program.name, program.wrong_results_on, "error")
-        raise _refusal("No bundle was made.", finding)
-    if not program.vendors and not any(library.vendor for library in program.missing):
+        finding = wrong_results_finding(program.name, program.wrong_results_on, "error")
+        raise _refusal("No package was made.", finding)
+    if not program.compiled_backends and not program.lost_backends:
         return
-    if "amd" in program.vendors and not any(machine.gpus for _, machine in machines):
+    if "hip" in program.compiled_backends and not any(machine.gpus for _, machine in machines):
         raise DoctorError(
-            f"There is no GPU on {listing((label for label, _ in machines), 'or')}, so nothing "
-            f"says which of {program.name}'s targets to keep.",
+            f"There is no GPU on {listing((label for label, _ in machines), 'or')}, so rocmdoctor "
+            f"does not know which targets of {program.name} to keep.",
             id="no-gpu",
-            fix=steps(
-                "Run this on each machine that the bundle is for, then name the files with --from:",
-                command("rocmdoctor snapshot -o machine.json"),
+            fix=Fix.of(
+                "Run this command on each machine that will use the package. Then pass the "
+                "snapshot files to rocmdoctor package with --from:",
+                Command("rocmdoctor snapshot -o machine.json"),
             ),
         )
     for (label, machine), gpus in zip(machines, served, strict=True):
         if cause := _why_it_fails(program, machine, gpus, allow_risky):
-            raise _refusal(f"A bundle of {program.name} would not run on {label}'s GPU.", cause)
+            summary = f"A package of {program.name} would not run on the GPU of {label}."
+            raise _refusal(summary, cause)
 
 
 def _why_it_fails(
     program: Program, machine: Machine, claims: Mapping[int, str], allow_risky: bool
 ) -> Finding | None:
-    if program.rocblas and (finding := incomplete_folder(program.rocblas, claims.values())):
+    if program.rocblas and (finding := incomplete_folder_finding(program.rocblas, claims.values())):
         return finding
     if claims or not machine.gpus:
         return None
-    findings = assess(as_hardware(machine), program, allow_risky=allow_risky).findings
+    findings = assess(Facts(hardware_only(machine), program), allow_risky=allow_risky).findings
     if program.other_backends:
-        # Vulkan may serve this GPU, but the bundle must not hold a back end that is damaged.
-        damage = ("library-not-found", "blas-library-missing")
-        return next((f for f in findings if f.severity == "error" and f.id in damage), None)
-    unexplained = Finding("binary-missing-arch", "error", "", fix=check_command(program))
+        # Vulkan may be able to use this GPU, but the package must not contain a damaged backend.
+        damage_ids = ("library-not-found", "blas-library-missing")
+        return next((f for f in findings if f.severity == "error" and f.id in damage_ids), None)
+    unexplained = Finding("binary-missing-arch", "error", "", cure=Fix.of(check_command(program)))
     return next((finding for finding in findings if finding.severity != "info"), unexplained)
 
 
 def _refusal(summary: str, cause: Finding) -> DoctorError:
     message = f"{summary} {cause.message}".strip()
-    return DoctorError(message, id=cause.id, fix=cause.fix, evidence=cause.evidence)
+    return DoctorError(message, id=cause.id, fix=cause.cure, evidence=cause.evidence)
 
 
-def check_cpu_tuning(closure: Closure, for_others: bool) -> list[Finding]:
-    """Raises if a bundle for other machines would hold code that is tuned for this one's CPU."""
+def check_cpu_tuning(closure: Closure, for_other_machines: bool) -> list[Finding]:
+    """Warns about code that is tuned for one CPU. Raises if the package is for other machines."""
     program = closure.program
-    own = [p for p in program.libraries if file_name(p).startswith(("libggml", "libllama"))]
-    tunings = list(map(is_native, (program.path, *own)))
-    if any(tunings):
+    llama_libraries = [
+        p for p in program.libraries if file_name(p).startswith(("libggml", "libllama"))
+    ]
+    native_flags = list(map(is_native, (program.path, *llama_libraries)))
+    if any(native_flags):
         message = (
-            f"{program.name} is tuned for the CPU of the machine that built it. On a CPU that "
-            'lacks one of its instructions, it stops with "Illegal instruction".'
+            f"{program.name} is tuned for the CPU of the machine that built it. If another CPU "
+            "does not have all the instructions that the program uses, the program stops with "
+            '"Illegal instruction".'
         )
-        if for_others:
+        if for_other_machines:
             raise DoctorError(
-                f"No bundle was made. {message}", id="binary-missing-arch", fix=_PORTABLE_BUILD
+                f"No package was made. {message}", id="binary-missing-arch", fix=_PORTABLE_BUILD_FIX
             )
-        return [Finding("binary-missing-arch", "warning", message, fix=_PORTABLE_BUILD)]
-    # With several variants, ggml picks the one that suits the CPU when it starts.
+        return [Finding("binary-missing-arch", "warning", message, cure=_PORTABLE_BUILD_FIX)]
+    # If there are several CPU plugins, ggml picks the right one when the program starts.
     has_variants = any(file_name(m.path).startswith("libggml-cpu-") for m in closure.members)
-    if for_others and program.uses_ggml and not has_variants and False not in tunings:
-        message = f"Whether {program.name} is tuned for one kind of CPU could not be checked."
-        return [Finding("not-checked", "info", message, fix="Try the bundle on each kind of CPU.")]
+    if for_other_machines and program.uses_ggml and not has_variants and False not in native_flags:
+        message = f"rocmdoctor could not check whether {program.name} is tuned for one kind of CPU."
+        return [
+            Finding(
+                "not-checked", "info", message, cure=Fix.of("Test the package on each kind of CPU.")
+            )
+        ]
     return []

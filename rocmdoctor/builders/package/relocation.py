@@ -1,4 +1,4 @@
-"""Small edits that keep a bundled file from preferring the libraries of the machine it lands on."""
+"""Edits a packaged file so that it prefers the package's libraries to those of the machine."""
 
 import re
 import struct
@@ -20,14 +20,17 @@ def relocate(file: Blob, name: str) -> list[Edit]:
     sections = elf.read_sections(file, header) if header else {}
     edits: list[Edit] = []
     if table := sections.get(".dynamic"):
-        edits += _library_search(table, elf.read_section(file, ".dynstr"))
+        edits += _library_search_edits(table, elf.read_section(file, ".dynstr"))
     if name.startswith("libggml.so") and (constants := sections.get(".rodata")):
-        edits += _plugin_folder(constants)
+        edits += _plugin_folder_edits(constants)
     return edits
 
 
-def _library_search(table: Blob, strings: bytes) -> Iterator[Edit]:
-    """An RPATH, and a library named by its path, would both win over LD_LIBRARY_PATH."""
+def _library_search_edits(table: Blob, strings: bytes) -> Iterator[Edit]:
+    """Turns RPATH into RUNPATH, and removes the folder from the names of needed libraries.
+
+    Both an RPATH and a library's full path would take priority over LD_LIBRARY_PATH.
+    """
     data = table.read(0, table.size - table.size % _ENTRY.size, "the dynamic section")
     for index, (tag, value) in enumerate(_ENTRY.iter_unpack(data)):
         offset = table.start + index * _ENTRY.size
@@ -38,8 +41,11 @@ def _library_search(table: Blob, strings: bytes) -> Iterator[Edit]:
             yield Edit(offset, _ENTRY.size, _ENTRY.pack(tag, base_name))
 
 
-def _plugin_folder(constants: Blob) -> Iterator[Edit]:
-    """ggml tries its compiled-in folder before the executable's: /usr/lib becomes /___/lib."""
+def _plugin_folder_edits(constants: Blob) -> Iterator[Edit]:
+    """Makes the plugin folder that is compiled into ggml invalid: /usr/lib becomes /___/lib.
+
+    ggml would search that folder before the folder of the executable.
+    """
     text = constants.head(1 << 20)
     if b"GGML_BACKEND_PATH" in text:
         for found in _ABSOLUTE_FOLDER.finditer(text):

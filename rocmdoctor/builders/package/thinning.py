@@ -1,4 +1,7 @@
-"""Takes other GPUs' code out of a file's offload bundles, moving nothing that refers to them."""
+"""Removes the code for unused targets from a file's offload bundles. This is called thinning.
+
+Each offload bundle keeps its position and size, so references to it stay valid.
+"""
 
 import hashlib
 import itertools
@@ -8,7 +11,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 import zstandard
 
 from rocmdoctor.binaries import bundles, elf
-from rocmdoctor.binaries.blob import Blob, CorruptError
+from rocmdoctor.binaries.blob import Blob, CorruptError, DecompressionError
 from rocmdoctor.binaries.bundles import Entry, PlacedBundle
 from rocmdoctor.binaries.code import HIP_SECTIONS
 from rocmdoctor.builders.package.archive import Edit
@@ -21,27 +24,31 @@ _HEADERS = {"ccob2": struct.Struct("<8sII8s"), "ccob3": struct.Struct("<8sQQ8s")
 _SKIPPABLE_FRAME = struct.Struct("<II")
 _SKIPPABLE_MAGIC = 0x184D2A50
 
-# Of one bundle's targets, those to keep.
+# A chooser takes the targets of one offload bundle, and returns the targets to keep.
 Chooser = Callable[[Collection[str]], Collection[str]]
 
 
 def thin(file: Blob, choose: Chooser) -> tuple[list[Edit], int]:
-    """The edits, and how many bundles had to be left whole."""
+    """Returns the edits, and the number of offload bundles that could not be thinned."""
     header = elf.read_header(file)
     sections = elf.read_sections(file, header) if header else {}
     edits: list[Edit] = []
-    left_whole = 0
+    unthinned_bundles = 0
     for bundle in bundles.walk(sections.get(HIP_SECTIONS[0], Blob.of(b""))):
         wanted = choose([entry.target for entry in bundle.entries if entry.target])
         kept = [entry for entry in bundle.entries if not entry.target or entry.target in wanted]
         if len(kept) < len(bundle.entries):
-            made = list((_plain if bundle.format == "plain" else _compressed)(bundle, kept))
-            edits += made
-            left_whole += not made
-    return edits, left_whole
+            make_edits = (
+                _plain_bundle_edits if bundle.format == "plain" else _compressed_bundle_edits
+            )
+            bundle_edits = list(make_edits(bundle, kept))
+            edits += bundle_edits
+            if not bundle_edits:
+                unthinned_bundles += 1
+    return edits, unthinned_bundles
 
 
-def _table(entries: Sequence[Entry]) -> bytes:
+def _entry_table(entries: Sequence[Entry]) -> bytes:
     rows = (
         struct.pack("<QQQ", entry.offset, entry.size, len(entry.id)) + entry.id.encode("latin-1")
         for entry in entries
@@ -51,16 +58,19 @@ def _table(entries: Sequence[Entry]) -> bytes:
 
 def _payloads(bundle: PlacedBundle, kept: Sequence[Entry]) -> list[Entry]:
     payloads = sorted((entry for entry in kept if entry.size), key=lambda entry: entry.offset)
-    ends = (len(_table(bundle.entries)), *(entry.offset + entry.size for entry in payloads))
+    ends = (len(_entry_table(bundle.entries)), *(entry.offset + entry.size for entry in payloads))
     if any(entry.offset < end for entry, end in zip(payloads, ends, strict=False)):
-        raise CorruptError("the payloads of a bundle overlap")
+        raise CorruptError("the entries of an offload bundle overlap")
     return payloads
 
 
-def _plain(bundle: PlacedBundle, kept: Sequence[Entry]) -> Iterator[Edit]:
-    # The host's empty entry moves to the old end, so a reader need not scan for the next bundle.
+def _plain_bundle_edits(bundle: PlacedBundle, kept: Sequence[Entry]) -> Iterator[Edit]:
+    # The empty entry for the host moves to the old end of the offload bundle. A reader then finds
+    # the next offload bundle without searching for it.
     place = bundle.place
-    data = _table([entry if entry.size else entry._replace(offset=place.size) for entry in kept])
+    data = _entry_table(
+        [entry if entry.size else entry._replace(offset=place.size) for entry in kept]
+    )
     start = 0
     for entry in (*_payloads(bundle, kept), Entry("", place.size, 0)):
         if entry.offset > start:
@@ -68,10 +78,10 @@ def _plain(bundle: PlacedBundle, kept: Sequence[Entry]) -> Iterator[Edit]:
         start, data = entry.offset + entry.size, b""
 
 
-def _compressed(bundle: PlacedBundle, kept: Sequence[Entry]) -> Iterator[Edit]:
-    """Packed anew in the old one's place. A frame that decoders skip takes up the rest."""
+def _compressed_bundle_edits(bundle: PlacedBundle, kept: Sequence[Entry]) -> Iterator[Edit]:
+    """Compresses the kept entries in place. A skippable zstd frame fills the remaining space."""
     place, layout = bundle.place, _HEADERS.get(bundle.format)
-    if not layout or place.unpack("<6xH", 0, "a compressed bundle") != (_ZSTD,):
+    if not layout or place.unpack("<6xH", 0, "a compressed offload bundle") != (_ZSTD,):
         return
     start, _, plain_size, _ = layout.unpack(place.head(layout.size))
     if plain_size > MAX_UNPACKED_BYTES:
@@ -79,24 +89,26 @@ def _compressed(bundle: PlacedBundle, kept: Sequence[Entry]) -> Iterator[Edit]:
     try:
         frame, new_size, digest = _repack(place.after(layout.size), _payloads(bundle, kept), kept)
     except zstandard.ZstdError as error:
-        raise CorruptError(f"compressed data is damaged ({error})") from error
-    room = place.size - layout.size - len(frame) - _SKIPPABLE_FRAME.size
-    if 0 <= room < 1 << 32:
+        raise DecompressionError(error) from error
+    spare_bytes = place.size - layout.size - len(frame) - _SKIPPABLE_FRAME.size
+    if 0 <= spare_bytes < 1 << 32:
         head = layout.pack(start, place.size, new_size, digest)
         yield Edit(
-            place.start, place.size, head + frame + _SKIPPABLE_FRAME.pack(_SKIPPABLE_MAGIC, room)
+            place.start,
+            place.size,
+            head + frame + _SKIPPABLE_FRAME.pack(_SKIPPABLE_MAGIC, spare_bytes),
         )
 
 
 def _repack(
     data: Blob, payloads: Sequence[Entry], kept: Sequence[Entry]
 ) -> tuple[bytes, int, bytes]:
-    """A frame that holds a bundle of these entries alone, with that bundle's size and hash."""
-    offsets, size = {}, len(_table(kept))
+    """A zstd frame with an offload bundle of the kept entries, and its unpacked size and hash."""
+    offsets, size = {}, len(_entry_table(kept))
     for entry in payloads:
         offsets[entry] = size + -size % _PAGE
         size = offsets[entry] + entry.size
-    table = _table([entry._replace(offset=offsets.get(entry, size)) for entry in kept])
+    table = _entry_table([entry._replace(offset=offsets.get(entry, size)) for entry in kept])
 
     def pieces() -> Iterator[bytes]:
         data.file.seek(data.start)

@@ -1,1 +1,1 @@
-"""Runs the kernel library on each device, in a child process, and judges what happens."""
+"""Runs the kernel library on each device in a child process, and explains any failure."""

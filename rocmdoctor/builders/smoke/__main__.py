@@ -1,6 +1,7 @@
-"""The child that touches the driver: LIBRARY DEVICE [--rocblas PATH] [--speed].
+"""The child process that uses the GPU. Arguments: LIBRARY DEVICE [--rocblas PATH] [--speed].
 
-It writes a line of JSON as each stage ends, so a crash or a hang shows which stage it was in.
+It writes one line of JSON after each stage. So after a crash or a hang, the parent process knows
+which stage was running.
 """
 
 import argparse
@@ -14,7 +15,7 @@ from rocmdoctor.builders.smoke.timing import measure_speeds
 
 
 def report(stage: str, problem: str = "", /, **facts: object) -> None:
-    # On a line of its own, whatever the runtime has left unfinished on stdout.
+    # Start a new line, because the runtime may have left an unfinished line on stdout.
     sys.stdout.write("\n" + json.dumps({"stage": stage, "problem": problem, **facts}) + "\n")
     sys.stdout.flush()
 
@@ -49,7 +50,8 @@ def run_stages(library: str, device: int, rocblas: str | None, speed: bool) -> N
 
 
 if __name__ == "__main__":
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A crash is an expected answer.
+    # A crash is an expected result, so do not write a core dump.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     parser = argparse.ArgumentParser()
     parser.add_argument("library")
     parser.add_argument("device", type=int)

@@ -12,10 +12,12 @@ from cffi import FFI
 from rocmdoctor.builders.kernels import reference
 from rocmdoctor.builders.kernels.binding import SHAPES, KernelError, Kernels, Pointer
 
-# Neither fills its last wave or block, and a row takes a wave of 64 more than one step.
+# These sizes test the edge cases. They leave the last wave and the last block partly empty, and a
+# wave of 64 threads needs more than one step for a row.
 _ROWS, _COLUMNS = 19, 768
 _EPSILON = 1e-5
-# Of the largest expected value. Rounding in 32 bits stays a hundred times below it.
+# The tolerance is relative to the largest expected value. The rounding errors of 32-bit floats are
+# a hundred times smaller.
 _TOLERANCE = 1e-4
 
 _ROCBLAS = """
@@ -36,44 +38,44 @@ class Case:
     expected: Sequence[float]
 
 
-def random_floats(count: int, source: random.Random) -> list[float]:
-    """Values that 32 bits hold exactly."""
-    return [source.randint(-4096, 4096) / 1024 for _ in range(count)]
+def random_floats(count: int, generator: random.Random) -> list[float]:
+    """Returns random values that a 32-bit float can hold exactly."""
+    return [generator.randint(-4096, 4096) / 1024 for _ in range(count)]
 
 
 def launch_all(kernels: Kernels) -> list[Case]:
-    """Run every kernel, in every block shape."""
-    source = random.Random(1)
+    """Runs every kernel with every block shape."""
+    generator = random.Random(1)
     cases = []
 
-    def room_for(name: str, expected: Sequence[float]) -> Pointer:
+    def add_case(name: str, expected: Sequence[float]) -> Pointer:
         cases.append(Case(name, kernels.output(len(expected)), expected))
         return cases[-1].out
 
-    vector = random_floats(_COLUMNS, source)
+    vector = random_floats(_COLUMNS, generator)
     x = kernels.upload_floats(vector)
     for format in reference.FORMATS:
-        data = format.random_weights(_ROWS * _COLUMNS, source)
+        data = format.random_weights(_ROWS * _COLUMNS, generator)
         weights, values = kernels.upload(data), format.dequantize(data)
-        out = room_for(f"{format.name} dequantisation", values)
+        out = add_case(f"{format.name} dequantization", values)
         kernels.dequantize(format.name, weights, out, len(values))
         product = reference.matvec(values, vector)
         for shape in SHAPES:
-            out = room_for(f"{format.name} product", product)
+            out = add_case(f"{format.name} product", product)
             kernels.matvec(format.name, weights, x, out, _ROWS, _COLUMNS, shape)
 
-    values = random_floats(_ROWS * _COLUMNS, source)
+    values = random_floats(_ROWS * _COLUMNS, generator)
     matrix, rows = kernels.upload_floats(values), reference.rows_of(values, _COLUMNS)
-    out = room_for("RMS norm", [v for row in rows for v in reference.rms_norm(row, _EPSILON)])
+    out = add_case("RMS norm", [v for row in rows for v in reference.rms_norm(row, _EPSILON)])
     kernels.rms_norm(matrix, out, _ROWS, _COLUMNS, _EPSILON)
-    out = room_for("softmax", [v for row in rows for v in reference.softmax(row)])
+    out = add_case("softmax", [v for row in rows for v in reference.softmax(row)])
     kernels.softmax(matrix, out, _ROWS, _COLUMNS)
     kernels.synchronize()
     return cases
 
 
 def rocblas_product(kernels: Kernels, path: str) -> Case:
-    """One matrix product, large enough to need the Tensile files."""
+    """Runs one matrix multiplication that is large enough to need the Tensile files."""
     ffi = FFI()
     ffi.cdef(_ROCBLAS)
     rocblas: Any = ffi.dlopen(path, os.RTLD_NOW | os.RTLD_NODELETE)
@@ -83,9 +85,10 @@ def rocblas_product(kernels: Kernels, path: str) -> Case:
             name: Any = ffi.string(rocblas.rocblas_status_to_string(status))
             raise KernelError(status, name.decode(errors="replace"))
 
-    size, source = _ROCBLAS_SIZE, random.Random(2)
-    a, b = random_floats(size * size, source), random_floats(size * size, source)
-    # rocBLAS stores by column, so A transposed times B is A's rows against each of B's.
+    size, generator = _ROCBLAS_SIZE, random.Random(2)
+    a, b = random_floats(size * size, generator), random_floats(size * size, generator)
+    # rocBLAS stores matrices by column. So A transposed times B multiplies each row of `a` with
+    # each row of `b`.
     expected = [v for row in reference.rows_of(b, size) for v in reference.matvec(a, row)]
     out = kernels.upload_floats([0.0] * size * size)
     handle = ffi.new("void **")
@@ -102,15 +105,15 @@ def rocblas_product(kernels: Kernels, path: str) -> Case:
 
 
 def wrong_results(kernels: Kernels, cases: Sequence[Case]) -> str:
-    """What differs from the reference, in words; empty where nothing does."""
+    """Describes the results that differ from the reference. Returns "" if all are correct."""
     wrong = []
     for case in cases:
         allowed = _TOLERANCE * max(map(abs, case.expected))
         pairs = zip(kernels.download(case.out, len(case.expected)), case.expected, strict=True)
         for got, expected in pairs:
             if not math.isclose(got, expected, rel_tol=0, abs_tol=allowed):
-                wrong.append(f"{case.name} gave {got:.6g} for {expected:.6g}")
+                wrong.append(f"{case.name} gave {got:.6g} instead of {expected:.6g}")
                 break
     if len(wrong) > 1:
-        return f"{wrong[0]}; {len(wrong)} of {len(cases)} checks failed"
+        return f"{wrong[0]} ({len(wrong)} of {len(cases)} checks failed)"
     return "".join(wrong)

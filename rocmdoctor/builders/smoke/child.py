@@ -1,4 +1,4 @@
-"""Starts the child for one device, and reads its report."""
+"""Starts the child process that tests one device, and reads its reports."""
 
 import json
 import signal
@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import Any, Literal
 
 import rocmdoctor
-from rocmdoctor.process import run_tool
+from rocmdoctor.system import processes
 
-SECONDS = 60
+TIME_LIMIT_SECONDS = 60
 
 STAGE_NAMES = {
     "runtime": "runtime loads",
     "device": "device found",
     "launch": "kernel launches",
     "results": "results match",
-    "rocblas": "rocBLAS product",
+    "rocblas": "rocBLAS results",
     "speed": "speed measured",
 }
 
@@ -37,14 +37,15 @@ class Failure:
     stage: str
     kind: Literal["unloadable", "error", "wrong", "crash", "hang"]
     detail: str
-    code: int | None = None  # The runtime's, or rocBLAS's.
+    code: int | None = None  # The error number from the runtime or from rocBLAS.
 
 
 @dataclass(frozen=True)
 class ChildRun:
     stages: tuple[Stage, ...]
     failures: tuple[Failure, ...]
-    facts: Mapping[str, Any]  # All that the stages reported: count, name, target, pci, copy ...
+    # Every value that the stages reported, such as count, name, target, pci and copy.
+    facts: Mapping[str, Any]
     stderr: tuple[str, ...]
 
 
@@ -54,16 +55,22 @@ def run_child(
     argv = [sys.executable, "-m", "rocmdoctor.builders.smoke", str(library), str(device)]
     argv += [f"--rocblas={rocblas}"] if rocblas else []
     argv += ["--speed"] if speed else []
-    # From the folder that holds this package, so that the child is this very code.
-    done = run_tool(argv, timeout=SECONDS, env=env, cwd=Path(rocmdoctor.__file__).parents[1])
+    # Start in the folder that contains this Python package, so that the child runs the same copy of
+    # rocmdoctor.
+    done = processes.run_tool(
+        argv, timeout=TIME_LIMIT_SECONDS, env=env, cwd=Path(rocmdoctor.__file__).parents[1]
+    )
     reports = read_reports(done.stdout)
     names = ["runtime", "device", "launch", "results"]
-    names += ["rocblas"] * bool(rocblas) + ["speed"] * speed
+    if rocblas:
+        names.append("rocblas")
+    if speed:
+        names.append("speed")
     failures = _reported_failures(reports)
     unreported = [name for name in names if name not in reports]
     if unreported and all(f.kind == "wrong" for f in failures) and not (failures and done.ok):
         kind: Literal["hang", "crash"] = "hang" if done.timed_out else "crash"
-        failures.append(Failure(unreported[0], kind, _ending(done.status)))
+        failures.append(Failure(unreported[0], kind, _describe_exit(done.status)))
     return ChildRun(
         tuple(_stage(name, name in reports, failures) for name in names),
         tuple(failures),
@@ -73,13 +80,13 @@ def run_child(
 
 
 def read_reports(stdout: str) -> dict[str, dict[str, Any]]:
-    """By stage. The runtime may have written lines of its own between them."""
+    """Returns the child's reports by stage. It skips the lines that the runtime printed."""
     reports = {}
     for line in stdout.split("\n"):
         if line.startswith('{"stage": "'):
             try:
                 report = json.loads(line)
-            except ValueError:  # Cut short by a crash.
+            except ValueError:  # A crash left the line incomplete.
                 continue
             reports[report["stage"]] = report
     return reports
@@ -97,10 +104,12 @@ def _reported_failures(reports: Mapping[str, Mapping[str, Any]]) -> list[Failure
     return failures
 
 
-def _ending(status: int | None) -> str:
+def _describe_exit(status: int | None) -> str:
     if status is None:
-        return f"no answer within {SECONDS} s"
-    return f"{signal.strsignal(-status)} (signal {-status})" if status < 0 else f"status {status}"
+        return f"no answer within {TIME_LIMIT_SECONDS} seconds"
+    if status < 0:
+        return f"{signal.strsignal(-status)} (signal {-status})"
+    return f"exit status {status}"
 
 
 def _stage(name: str, reported: bool, failures: Sequence[Failure]) -> Stage:

@@ -1,27 +1,31 @@
-"""Tests a kernel library on every device that the planned environment leaves visible."""
+"""Tests a kernel library on every device that is visible with the planned environment."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from rocmdoctor.binaries.program import installed_program, load_program
-from rocmdoctor.builders.selection import VENDORS, Selection, is_reachable
-from rocmdoctor.builders.smoke.causes import Subject, findings_of
+from rocmdoctor.backends.table import BACKENDS
+from rocmdoctor.binaries.program import installed_program
+from rocmdoctor.builders.selection import Selection, is_reachable
+from rocmdoctor.builders.smoke.causes import DeviceUnderTest, findings_of
 from rocmdoctor.builders.smoke.child import ChildRun, Stage, Status, run_child
-from rocmdoctor.checks.verdict import Verdict, assess
-from rocmdoctor.facts.machine import Machine
+from rocmdoctor.checks.assess import assess
+from rocmdoctor.checks.verdict import Verdict
+from rocmdoctor.facts.changes import Changes, with_changes
+from rocmdoctor.facts.finding import Finding, has_error
+from rocmdoctor.facts.launch import Facts, Launch
+from rocmdoctor.facts.machine import VENDOR_NAMES, Adapter, Machine, Place
 from rocmdoctor.facts.program import Program
-from rocmdoctor.finding import Finding, has_error
-from rocmdoctor.runtime.planner import plan
-from rocmdoctor.targets import processor
-from rocmdoctor.text import file_name
+from rocmdoctor.facts.targets import processor
+from rocmdoctor.launch.reader import Reader
+from rocmdoctor.text.wording import file_name
 
 
 @dataclass(frozen=True)
 class DeviceTest:
-    gpu: int | None  # Index into machine.gpus; None for the CPU, or where it was not found.
+    place: Place | None  # None if the runtime's device matches no GPU that rocmdoctor found.
     name: str
-    target: str  # As the runtime claimed it.
+    target: str  # The target that the runtime reported. An override changes it.
     stages: tuple[Stage, ...]
     copy_bytes_per_second: float | None = None
     matvec_bytes_per_second: dict[str, float] = field(default_factory=dict)
@@ -31,9 +35,8 @@ class DeviceTest:
 @dataclass(frozen=True)
 class Smoke:
     status: Status
-    reason: str = ""  # Why it was not run.
-    set: Mapping[str, str] = field(default_factory=dict)
-    unset: tuple[str, ...] = ()
+    reason: str = ""  # Why the test was not run, if the status is "not-run".
+    changes: Changes = ()  # The changes that the plan made to the environment of the test.
     devices: tuple[DeviceTest, ...] = ()
     findings: tuple[Finding, ...] = ()
 
@@ -47,36 +50,39 @@ def smoke_test(
     allow_risky: bool = False,
     speed: bool = False,
 ) -> Smoke:
-    """With `speed`, a device whose results were right is timed, and rocBLAS is left out."""
+    """Runs the smoke test.
+
+    With `speed`, it skips rocBLAS, and measures the speed of each device that gave correct results.
+    """
     if selection.backend == "vulkan":
-        return Smoke("not-run", "the kernel library has no Vulkan back end")
+        return Smoke("not-run", "the kernel library has no Vulkan backend")
     if selection.backend == "cpu":
         return _test_devices(library, selection, env, None, None, speed)
-    vendor = VENDORS[selection.backend]
-    absent = f"no {'AMD' if vendor == 'amd' else 'NVIDIA'} GPU is visible here"
+    vendor = BACKENDS[selection.backend].vendor
+    no_gpu = f"no {VENDOR_NAMES[vendor]} GPU is visible on this machine"
     if not is_reachable(machine, vendor):
-        return Smoke("not-run", absent)
+        return Smoke("not-run", no_gpu)
 
-    alone = load_program(library, env)
-    program = alone if speed else _with_rocblas(alone, machine, env)
-    chosen = plan(machine, program, allow_risky=allow_risky)
-    chosen = chosen or plan(machine, alone, allow_risky=allow_risky)
-    if chosen:
-        env, machine = chosen.apply(env), replace(machine, env=chosen.apply(machine.env))
-    verdict = assess(machine, program, allow_risky=allow_risky)
+    without_rocblas = Reader([machine]).program(str(library), Launch(env))
+    program = without_rocblas if speed else _with_rocblas(without_rocblas, machine, env)
+    plans = (
+        assess(Facts(machine, p), allow_risky=allow_risky).plan for p in (program, without_rocblas)
+    )
+    changes = next((plan.changes for plan in plans if plan), ())
+    verdict = assess(Facts(machine, program).after(changes), allow_risky=allow_risky)
     if any(f.id == "devices-hidden" for f in verdict.findings) and not verdict.prediction.devices:
-        return Smoke("not-run", f"{absent}: a *_VISIBLE_DEVICES variable hides it")
+        return Smoke("not-run", f"{no_gpu}, because a *_VISIBLE_DEVICES variable hides the GPU")
     rocblas = next((p for p in program.libraries if file_name(p).startswith("librocblas.")), None)
-    smoke = _test_devices(library, selection, env, verdict, rocblas, speed)
-    return replace(smoke, set=chosen.set, unset=chosen.unset) if chosen else smoke
+    smoke = _test_devices(library, selection, with_changes(env, changes), verdict, rocblas, speed)
+    return replace(smoke, changes=changes)
 
 
 def _with_rocblas(program: Program, machine: Machine, env: Mapping[str, str]) -> Program:
-    """The library as if it linked the rocBLAS that goes with its HIP runtime, as llama.cpp will."""
+    """Adds the rocBLAS that belongs to the library's HIP runtime, as llama.cpp would link it."""
     if not program.hip:
         return program
     for installs in [[install] for install in machine.installs] or [[]]:
-        blas = installed_program(env, installs)
+        blas = installed_program(Launch(env), installs)
         if blas and blas.rocblas and blas.hip and Path(blas.hip.path).samefile(program.hip.path):
             return replace(
                 program,
@@ -95,56 +101,56 @@ def _test_devices(
     rocblas: str | None,
     speed: bool,
 ) -> Smoke:
-    """A child for each device, so that one that crashes or hangs does not hide the others."""
+    """Tests each device in its own process, so that a crash or a hang affects no other device."""
     runs = [run_child(library, 0, env, rocblas=rocblas, speed=speed)]
     count = 1 if speed and not verdict else runs[0].facts.get("count", 1)
     runs += [run_child(library, n, env, rocblas=rocblas, speed=speed) for n in range(1, count)]
     devices, tests = [], []
     for position, run in enumerate(runs):
-        index = _gpu_index(run, position, verdict)
-        subject = _subject(run, index, selection, verdict)
-        tests.append((run, subject))
+        place = _place_of(run, position, verdict)
+        tested = _device_under_test(run, place, selection, verdict)
+        tests.append((run, tested))
         speeds = run.facts.get("copy"), run.facts.get("matvec", {})
         is_wrong = any(failure.kind == "wrong" for failure in run.failures)
         devices.append(
-            DeviceTest(index, subject.label, subject.claimed, run.stages, *speeds, is_wrong)
+            DeviceTest(place, tested.label, tested.reported_target, run.stages, *speeds, is_wrong)
         )
     findings = findings_of(tests)
     status: Status = "failed" if has_error(findings) else "passed"
     if verdict and "count" in runs[0].facts:
-        findings += _untested(verdict.machine, selection, devices)
+        findings += _notes_on_untested_gpus(verdict.machine, selection, devices)
     return Smoke(status, devices=tuple(devices), findings=tuple(findings))
 
 
-def _gpu_index(run: ChildRun, position: int, verdict: Verdict | None) -> int | None:
-    """By PCI address; by the predicted order where that is unknown or shared by partitions."""
+def _place_of(run: ChildRun, position: int, verdict: Verdict | None) -> Place | None:
+    """Finds the tested device by its PCI address, or else by its position in the prediction."""
     if not verdict:
-        return None
-    pci = run.facts.get("pci")
-    same = [index for index, gpu in enumerate(verdict.machine.gpus) if pci and gpu.pci == pci]
-    predicted = verdict.prediction.devices[position : position + 1]
-    return same[0] if len(same) == 1 else next((device.gpu for device in predicted), None)
+        return "host"
+    predicted = (device.adapter for device in verdict.prediction.devices[position:])
+    return verdict.machine.adapter_at(run.facts.get("pci")) or next(predicted, None)
 
 
-def _subject(
-    run: ChildRun, index: int | None, selection: Selection, verdict: Verdict | None
-) -> Subject:
-    gpu = verdict.machine.gpus[index] if verdict and index is not None else None
-    label = f"GPU {index} ({gpu.target})" if gpu else run.facts.get("name", "the device")
-    predicted = [d for d in verdict.prediction.devices if d.gpu == index] if verdict else []
-    claimed = processor(run.facts.get("target", predicted[0].target if predicted else ""))
-    has_code = claimed in selection.targets or all(device.loads for device in predicted)
-    return Subject(label, gpu, claimed, has_code, selection, verdict)
+def _device_under_test(
+    run: ChildRun, place: Place | None, selection: Selection, verdict: Verdict | None
+) -> DeviceUnderTest:
+    gpu = place if isinstance(place, Adapter) else None
+    label = f"GPU {gpu.number} ({gpu.target})" if gpu else run.facts.get("name", "the device")
+    predicted = [d for d in verdict.prediction.devices if d.adapter == gpu] if verdict else []
+    reported_target = processor(run.facts.get("target", predicted[0].target if predicted else ""))
+    has_code = reported_target in selection.targets or all(device.loads for device in predicted)
+    return DeviceUnderTest(label, gpu, reported_target, has_code, selection, verdict)
 
 
-def _untested(machine: Machine, selection: Selection, devices: list[DeviceTest]) -> list[Finding]:
-    tested = {device.gpu for device in devices}
+def _notes_on_untested_gpus(
+    machine: Machine, selection: Selection, devices: list[DeviceTest]
+) -> list[Finding]:
+    tested_places = {device.place for device in devices}
     return [
         Finding(
             "not-checked",
             "info",
-            f"GPU {index} ({gpu.target}) was not tested: it is hidden from this build.",
+            f"GPU {index} ({gpu.target}) was not tested, because it is hidden from this build.",
         )
-        for index, gpu in machine.gpus_of(VENDORS[selection.backend]).items()
-        if index not in tested
+        for index, gpu in machine.gpus_of(BACKENDS[selection.backend].vendor).items()
+        if machine.adapters[index] not in tested_places
     ]

@@ -1,4 +1,4 @@
-"""Times a plain copy and the matrix-vector products on the device in use."""
+"""Measures the speed of a memory copy and of the matrix-vector products on the current device."""
 
 import functools
 import random
@@ -8,11 +8,12 @@ from collections.abc import Callable
 from rocmdoctor.builders.kernels.binding import SHAPES, KernelError, Kernels, Pointer
 from rocmdoctor.builders.kernels.reference import FORMATS
 from rocmdoctor.builders.smoke.cases import random_floats
-from rocmdoctor.text import MIB
+from rocmdoctor.text.wording import MIB
 
-# Well above any GPU's cache (256 MiB on an MI300X). Halved while the device has no room.
-_GPU_BYTES, _CPU_BYTES, _LEAST_BYTES = 1024 * MIB, 256 * MIB, 64 * MIB
-# The CPU only emulates the products, at a speed on which no cache has any bearing.
+# The size is much larger than any GPU's cache (256 MiB on an MI300X). It is halved until it fits
+# into the device's memory.
+_GPU_BYTES, _CPU_BYTES, _MIN_BYTES = 1024 * MIB, 256 * MIB, 64 * MIB
+# The CPU only emulates the kernels. That is so slow that the cache does not affect the speed.
 _EMULATED_ROWS = 32
 _COLUMNS = 8192
 _SECONDS_PER_ROUND = 0.02
@@ -20,7 +21,10 @@ _ROUNDS = 3
 
 
 def measure_speeds(kernels: Kernels, device: int) -> dict[str, object]:
-    """Bytes a second: read plus written for the copy, and weights read for each product."""
+    """Returns speeds in bytes per second.
+
+    The copy counts the bytes read and the bytes written. Each product counts the weights read.
+    """
     emulated = kernels.use_device(device)["target"] == "cpu"
     size = _CPU_BYTES if emulated else _GPU_BYTES
     while True:
@@ -30,22 +34,24 @@ def measure_speeds(kernels: Kernels, device: int) -> dict[str, object]:
             break
         except KernelError:
             size //= 2
-            if size < _LEAST_BYTES:
+            if size < _MIN_BYTES:
                 raise
-    source = random.Random(3)
-    x = kernels.upload_floats(random_floats(_COLUMNS, source))
+    generator = random.Random(3)
+    x = kernels.upload_floats(random_floats(_COLUMNS, generator))
     products = {}
     for format in FORMATS:
-        row = format.random_weights(_COLUMNS, source)
+        row = format.random_weights(_COLUMNS, generator)
         _fill(kernels, memory, size, row)
         rows = _EMULATED_ROWS if emulated else size // len(row)
         product = functools.partial(
             kernels.matvec, format.name, memory, x, kernels.output(rows), rows, _COLUMNS
         )
-        best = min(_seconds(kernels, functools.partial(product, shape)) for shape in SHAPES)
+        best = min(
+            _seconds_per_call(kernels, functools.partial(product, shape)) for shape in SHAPES
+        )
         products[format.name] = rows * len(row) / best
     half = size // 2
-    seconds = _seconds(kernels, lambda: kernels.copy(memory + half, memory, half))
+    seconds = _seconds_per_call(kernels, lambda: kernels.copy(memory + half, memory, half))
     return {"copy": size / seconds, "matvec": products}
 
 
@@ -56,10 +62,10 @@ def _fill(kernels: Kernels, memory: Pointer, size: int, pattern: bytes) -> None:
         filled *= 2
 
 
-def _seconds(kernels: Kernels, work: Callable[[], None]) -> float:
-    """The time of one call, from the best of a few rounds."""
+def _seconds_per_call(kernels: Kernels, work: Callable[[], None]) -> float:
+    """Returns the time of one call, from the fastest of a few rounds."""
 
-    def round_of(repeats: int) -> float:
+    def time_round(repeats: int) -> float:
         kernels.synchronize()
         start = time.perf_counter()
         for _ in range(repeats):
@@ -67,5 +73,5 @@ def _seconds(kernels: Kernels, work: Callable[[], None]) -> float:
         kernels.synchronize()
         return (time.perf_counter() - start) / repeats
 
-    repeats = max(1, int(_SECONDS_PER_ROUND / round_of(1)))
-    return min(round_of(repeats) for _ in range(_ROUNDS))
+    repeats = max(1, int(_SECONDS_PER_ROUND / time_round(1)))
+    return min(time_round(repeats) for _ in range(_ROUNDS))

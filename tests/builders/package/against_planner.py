@@ -1,4 +1,4 @@
-"""Run in the lab: for each environment, what the planner says and what the launcher does.
+"""Runs in the lab. Prints the planner's and the launcher's choice of GPUs for each environment.
 
 python -m tests.builders.package.against_planner LAUNCHER ENVIRONMENTS_AS_JSON
 """
@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 from rocmdoctor.binaries.program import load_program
+from rocmdoctor.facts.launch import Launch
 from rocmdoctor.probes.machine import probe
 from rocmdoctor.runtime.planner import plan
 
@@ -25,11 +26,11 @@ def launched(launcher, env):
     done = subprocess.run([launcher], env=env, capture_output=True, text=True, timeout=60)
     rows = [line.split("\t") for line in done.stdout.splitlines() if line.startswith("device")]
     devices = [[name.partition(":")[0], int(bus)] for _, name, bus in rows]
-    return {"status": done.returncode, "devices": devices, "said": done.stderr}
+    return {"status": done.returncode, "devices": devices, "stderr": done.stderr}
 
 
 if __name__ == "__main__":
     launcher = Path(sys.argv[1])
-    program = load_program(launcher.parent.parent / "libexec" / launcher.name, os.environ)
+    program = load_program(launcher.parent.parent / "libexec" / launcher.name, Launch(os.environ))
     envs = [{**os.environ, "PATH": "/nowhere", **env} for env in json.loads(sys.argv[2])]
     print(json.dumps([{"planned": planned(program, e), **launched(launcher, e)} for e in envs]))

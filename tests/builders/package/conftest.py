@@ -1,6 +1,6 @@
 import pytest
 
-from tests.builders.package.bundling import echo_program
+from tests.builders.package.helpers import echo_program
 
 
 @pytest.fixture

@@ -6,11 +6,13 @@ from dataclasses import replace
 
 import pytest
 
+from rocmdoctor.apps.llama_cpp.arguments import MAY_NAME_DEVICES, ONLY_PRINTS, TEXT_OPTIONS
 from rocmdoctor.builders.package.coverage import amd_table
 from rocmdoctor.builders.package.launcher import launcher_script
+from rocmdoctor.checks.assess import assess
 from rocmdoctor.facts.program import Program
-from tests.builders.package.bundling import selection
-from tests.machines import code_file, llama
+from tests.builders.package.helpers import selection
+from tests.machines import about_to_run, code_file, llama, machine
 from tests.support import execute
 
 OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
@@ -24,10 +26,10 @@ echo ${{{OVERRIDE}-}} ${{{OVERRIDE}_1+1=}}${{{OVERRIDE}_1-}} ${{HSA_XNACK+xnack=
 
 def install(folder, program, claims="", made_for="", executable=None, glibc=()):
     table = amd_table(program, selection(claims), made_for.split(), allow_risky=False)
-    launcher, behind = (folder / place / program.name for place in ("bin", "libexec"))
+    launcher, program_path = (folder / place / program.name for place in ("bin", "libexec"))
     for path, content in (
         (launcher, launcher_script(program, list(table), glibc)),
-        (behind, executable.read_bytes() if executable else SHOW_CHANGES.encode()),
+        (program_path, executable.read_bytes() if executable else SHOW_CHANGES.encode()),
     ):
         path.parent.mkdir(parents=True)
         path.write_bytes(content)
@@ -71,8 +73,8 @@ def test_the_runtime_lists_the_gpus_that_the_planner_chose(lab, hip_probe, tmp_p
     results = lab.run(gpus, lab.python, "-m", module, launcher, json.dumps(envs)).json
     for env, result in zip(envs, results, strict=True):
         assert result["devices"] == result["planned"], (env, result)
-        # The probe ends with 1 where the user's filter leaves it no GPU.
-        unplanned = 1 if "devices-hidden" in result["said"] else 125
+        # The probe exits with 1 if the user's filter hides every GPU.
+        unplanned = 1 if "devices-hidden" in result["stderr"] else 125
         assert result["status"] == (0 if result["planned"] else unplanned), (env, result)
 
 
@@ -89,39 +91,68 @@ def test_the_runtime_lists_the_gpus_that_the_planner_chose(lab, hip_probe, tmp_p
         ("gfx1031 gfx1100", "-ts 1,2", "1=10.3.0 started"),
     ],
 )
-def test_what_works_is_let_through(lab, launcher, gpus, arguments, printed):
+def test_the_launcher_starts_a_program_that_will_work(lab, launcher, gpus, arguments, printed):
     done = start(lab, gpus, launcher, *arguments.split())
     assert (done.returncode, done.stdout.strip()) == (0, printed)
 
 
 @pytest.mark.parametrize(
-    ("gpus", "before", "arguments", "reason"),
+    ("gpus", "before", "arguments", "finding_id", "detail"),
     [
-        ("gfx1201", "", "-p --help", "binary-missing-arch: this machine has gfx1201"),
-        ("gfx1201", "", "-ngl 0 -ngl 99", "serves gfx1030"),
-        ("gfx1101", "", "", "has gfx1101"),  # Only likely, and it was not made for that.
-        ("gfx1031:norender", "", "", "device-not-passed"),
-        ("gfx1031", "rm /dev/kfd", "", "/dev/kfd is missing"),
-        ("gfx1036 gfx1100", "", "--main-gpu 1", "Set HIP_VISIBLE_DEVICES=1"),
-        ("", ": >/dev/nvidiactl", "", "this machine has NVIDIA's"),
+        ("gfx1201", "", "-p --help", "binary-missing-arch", "has gfx1201"),
+        ("gfx1201", "", "-ngl 0 -ngl 99", "binary-missing-arch", "only gfx1030"),
+        # The override for gfx1101 is only rated "likely", and the package was made for other GPUs.
+        ("gfx1101", "", "", "binary-missing-arch", "has gfx1101"),
+        ("gfx1031:norender", "", "", "device-not-passed", "/dev/dri/renderD"),
+        ("gfx1031", "rm /dev/kfd", "", "device-not-passed", "/dev/kfd is missing"),
+        ("gfx1036 gfx1100", "", "--main-gpu 1", "devices-renumbered", "HIP_VISIBLE_DEVICES=1"),
+        ("", ": >/dev/nvidiactl", "", "binary-missing-arch", "CUDA build"),
     ],
 )
-def test_it_declines_with_the_reason(lab, launcher, gpus, before, arguments, reason):
+def test_the_launcher_declines_and_gives_the_reason(
+    lab, launcher, gpus, before, arguments, finding_id, detail
+):
     done = start(lab, gpus, launcher, *arguments.split(), before=before)
     assert (done.returncode, done.stdout) == (125, "")
-    assert reason in done.stderr
+    assert f"llama-cli: {finding_id}: " in done.stderr
+    assert detail in done.stderr
 
 
-def test_llama_bench_is_not_put_on_the_cpu_for_one_trial_that_asks(lab, tmp_path):
+def test_llama_bench_starts_without_a_gpu_only_if_every_trial_uses_the_cpu(lab, tmp_path):
     launcher = install(tmp_path, replace(llama(), path="/bin/llama-bench"), "gfx1030", "gfx1031")
     for options, status in (("-ngl 99 -ngl 0", 125), ("-dev auto -dev none", 125), ("-ngl 0", 0)):
         assert start(lab, "gfx1201", launcher, *options.split()).returncode == status
 
 
+COMMAND_LINES = [
+    *ONLY_PRINTS,
+    *(f"{option} --help" for option in TEXT_OPTIONS),
+    *(f"{option} .*=rocm1" for option in MAY_NAME_DEVICES),
+    *("--list_devices", "--cache_list", "--system_prompt --help", "-ot exps=CPU", "-n 1"),
+    *("-sm none -mg -1", "--split_mode none --main_gpu -1", "-sm layer -ngl 0", "-ngl 0,0"),
+    *("-dev none", "-dev none -dev auto", "-dev ROCm1", "-ngl 99 -ngl 0", "-sm none -mg 1"),
+]
+
+
+@pytest.mark.parametrize("name", ["llama-cli", "llama-bench", "llama-quantize"])
+@pytest.mark.parametrize("gpus", ["gfx1201", "gfx1036 gfx1100"])
+def test_it_starts_the_command_lines_that_run_starts(lab, tmp_path, gpus, name):
+    program = replace(llama(), path=f"/bin/{name}")
+    launcher = install(tmp_path, program, "gfx1100")
+    lines = [line for line in COMMAND_LINES if "," not in line or name == "llama-bench"]
+    script = 'set -f; for line do PATH=/nowhere "$0" $line >/dev/null; echo $?; done'
+    statuses = lab.run(gpus, "sh", "-c", script, launcher, *lines).stdout.split()
+    decisions = [
+        assess(about_to_run(machine(gpus), program, *each.split())).decision for each in lines
+    ]
+    expected = ["125" if decision.declines else "0" for decision in decisions]
+    assert dict(zip(lines, statuses, strict=True)) == dict(zip(lines, expected, strict=True))
+
+
 def test_it_declines_for_a_user_who_may_not_open_the_gpu(lab, launcher):
-    copy = f"cp -r '{launcher.parent.parent}' /run/bundle; chmod -R a+rX /run/bundle"
+    copy = f"cp -r '{launcher.parent.parent}' /run/package; chmod -R a+rX /run/package"
     user = ("setpriv", "--reuid=1000", "--regid=1000", "--clear-groups")
-    done = lab.run("gfx1031", *user, "/run/bundle/bin/llama-cli", before=copy)
+    done = lab.run("gfx1031", *user, "/run/package/bin/llama-cli", before=copy)
     assert done.returncode == 125
     assert "device-permission" in done.stderr
 
@@ -147,12 +178,12 @@ def test_a_likely_override_is_applied_with_a_warning(lab, tmp_path):
     assert "override-unproven" in done.stderr
 
 
-def test_xnack_is_set_where_the_code_needs_it(lab, tmp_path):
+def test_xnack_is_set_if_the_code_needs_it(lab, tmp_path):
     launcher = install(tmp_path, llama("gfx90a:xnack-", blas="gfx90a"), "gfx90a")
     assert start(lab, "gfx90a", launcher, env={"HSA_XNACK": 1}).stdout.strip() == "xnack=0 started"
 
 
-def tool(folder, name, printed):
+def write_fake_tool(folder, name, printed):
     (folder / name).write_text(f"#!/bin/sh\nprintf '{printed}'\n")
     (folder / name).chmod(0o755)
 
@@ -169,7 +200,7 @@ def tool(folder, name, printed):
 )
 def test_nvidia_gpus_are_looked_up_too(tmp_path, listed, env, status, printed):
     launcher = install(tmp_path, Program("p", code=(code_file("p", "sm_86"),)))
-    tool(tmp_path, "nvidia-smi", listed)
+    write_fake_tool(tmp_path, "nvidia-smi", listed)
     done = execute([launcher], env={"PATH": tmp_path, **env})
     assert (done.returncode, done.stdout.strip()) == (status, printed)
 
@@ -177,10 +208,10 @@ def test_nvidia_gpus_are_looked_up_too(tmp_path, listed, env, status, printed):
 @pytest.mark.parametrize(("found", "status"), [("2.9", 125), ("2.38", 0), ("2.100", 0)])
 def test_it_declines_on_an_older_glibc(tmp_path, found, status):
     launcher = install(tmp_path, Program("p"), glibc=(2, 38))
-    tool(tmp_path, "getconf", f"glibc {found}")
+    write_fake_tool(tmp_path, "getconf", f"glibc {found}")
     done = execute([launcher], env={"PATH": tmp_path})
     assert done.returncode == status
-    assert ("needs glibc 2.38" in done.stderr) == bool(status)
+    assert ("library-not-found" in done.stderr) == ("glibc 2.38" in done.stderr) == bool(status)
 
 
 def test_it_is_found_by_any_path_and_through_links(tmp_path):
@@ -193,4 +224,4 @@ def test_it_is_found_by_any_path_and_through_links(tmp_path):
     assert execute(["sh", "p"], cwd=launcher.parent).stdout == "started\n"
     done = execute([tmp_path / "first"], env={"PATH": "/nowhere"})
     assert done.returncode == 125
-    assert "Without readlink" in done.stderr
+    assert "real path" in done.stderr

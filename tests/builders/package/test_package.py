@@ -1,4 +1,4 @@
-"""The command, on small programs."""
+"""Runs `rocmdoctor package` on small programs."""
 
 import hashlib
 import json
@@ -13,20 +13,20 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.builders.package.bundling import compile_c, echo_program, library, manifest, unpack
+from tests.builders.package.helpers import compile_c, echo_program, library, manifest, unpack
 from tests.support import REPO, doctor, execute, is_gone, wait_until
 
 HOSTILE = 'it\'s "$(touch hit)" `touch hit`;\nRUN touch hit \\'
 
 
-def bundle_of(tmp_path, *programs, **options):
+def make_package(tmp_path, *programs, **options):
     done = doctor("package", *programs, "-o", tmp_path / "b.tar.zst", "--json", **options)
     assert done.returncode == 0, done.text
     return unpack(tmp_path / "b.tar.zst", tmp_path / "a b:c;$LIB"), done
 
 
 def test_arguments_status_and_variables_pass_untouched(echo, tmp_path):
-    folder, done = bundle_of(tmp_path, echo)
+    folder, done = make_package(tmp_path, echo)
     shutil.rmtree(tmp_path / "source")
     words = ["", "a  b", "*", "$HOME", "name", "reason", "--help"]
     ran = execute([folder / "bin/echo", *words], env={"PATH": "", "name": "n", "reason": "r"})
@@ -36,14 +36,14 @@ def test_arguments_status_and_variables_pass_untouched(echo, tmp_path):
     assert (done.json["folder"], done.json["targets"]) == (folder.name, [])
 
 
-def test_the_bundles_library_wins_over_an_rpath(cc, echo, tmp_path):
-    folder, _ = bundle_of(tmp_path, echo)
+def test_the_packaged_library_takes_priority_over_an_rpath(cc, echo, tmp_path):
+    folder, _ = make_package(tmp_path, echo)
     library(cc, tmp_path / "source/lib/libanswer.so", "int answer(void) { return 1; }")
     assert execute([echo]).returncode == 1
     assert execute([folder / "bin/echo"]).returncode == 42
 
 
-def test_libraries_named_by_path_or_opened_at_run_time_come_along(cc, tmp_path):
+def test_libraries_named_by_path_or_opened_at_run_time_are_packaged(cc, tmp_path):
     source = tmp_path / "source"
     by_path = library(cc, source / "libanswer.so")
     library(cc, source / "libextra.so.1")
@@ -51,18 +51,21 @@ def test_libraries_named_by_path_or_opened_at_run_time_come_along(cc, tmp_path):
     code = """#include <dlfcn.h>
         int answer(void); int main(void) { return dlopen("libextra.so.1", 1) ? answer() : 1; }"""
     program = compile_c(cc, source / "opener", code, by_path, f"-Wl,-rpath,{source}", "-ldl")
-    folder, _ = bundle_of(tmp_path, program, env={"LD_PRELOAD": preloaded})
+    folder, _ = make_package(tmp_path, program, env={"LD_PRELOAD": preloaded})
     shutil.rmtree(source)
     assert execute([folder / "bin/opener"]).returncode == 42
     assert sorted(os.listdir(folder / "lib")) == ["libanswer.so", "libextra.so.1"]
 
 
-def test_the_manifest_and_licences_describe_the_bundle(echo, tmp_path):
-    _, done = bundle_of(tmp_path, echo)
-    assert "No licence file was found for libanswer.so and echo" in done.text
+def test_the_manifest_and_licences_describe_the_package(echo, tmp_path):
+    _, done = make_package(tmp_path, echo)
+    assert done.ids == ["not-checked"]
+    message = done.json["findings"][0]["message"]
+    assert "licence" in message
+    assert "libanswer.so and echo" in message
     (tmp_path / "source/LICENSE.txt").write_text("Terms")
     (tmp_path / "again").mkdir()
-    folder, done = bundle_of(tmp_path / "again", echo)
+    folder, done = make_package(tmp_path / "again", echo)
     assert done.ids == []
     assert (folder / "licenses/source/LICENSE.txt").read_text() == "Terms"
 
@@ -89,9 +92,9 @@ def test_the_same_input_gives_the_same_bytes_and_is_not_changed(echo, tmp_path):
     assert echo.read_bytes() == before
 
 
-def test_a_hostile_name_stays_text(cc, tmp_path):
+def test_shell_syntax_in_a_program_name_is_never_executed(cc, tmp_path):
     program = echo_program(cc, tmp_path / "source", HOSTILE)
-    folder, _ = bundle_of(tmp_path, program)
+    folder, _ = make_package(tmp_path, program)
     assert execute([folder / "bin" / HOSTILE, "x"], cwd=tmp_path).stdout == "[x]"
     *others, entry = (folder / "Containerfile").read_text().splitlines()
     assert json.loads(entry.removeprefix("ENTRYPOINT ")) == [f"/opt/bundle/bin/{HOSTILE}"]
@@ -105,15 +108,16 @@ def test_a_hostile_name_stays_text(cc, tmp_path):
 
 def test_several_programs_share_libraries_unless_those_differ(cc, echo, tmp_path):
     same = echo_program(cc, tmp_path / "same", "second")
-    folder, _ = bundle_of(tmp_path, echo, same, echo)
+    folder, _ = make_package(tmp_path, echo, same, echo)
     assert sorted(os.listdir(folder / "bin")) == ["echo", "second"]
     other = echo_program(cc, tmp_path / "other", "third", status=7)
-    done = doctor("package", echo, other, "-o", tmp_path / "c.tar.zst")
-    assert done.returncode == 2
-    assert "would both be lib/libanswer.so" in done.text
+    done = doctor("package", echo, other, "-o", tmp_path / "c.tar.zst", "--json")
+    assert (done.returncode, done.ids) == (2, ["bad-input"])
+    paths = {str(tmp_path / tree / "lib/libanswer.so") for tree in ("source", "other")}
+    assert {*paths, "lib/libanswer.so"} <= set(done.json["findings"][0]["message"].split())
 
 
-def test_a_cuda_plugin_is_bundled_where_the_driver_is_absent(nvcc, cc, no_gpu, tmp_path):
+def test_a_cuda_plugin_is_packaged_even_if_the_driver_is_missing(nvcc, cc, no_gpu, tmp_path):
     source = tmp_path / "source"
     driver = library(cc, tmp_path / "libcuda.so.1", "int x;", "-Wl,-soname,libcuda.so.1")
     program = source / "llama"
@@ -123,9 +127,10 @@ def test_a_cuda_plugin_is_bundled_where_the_driver_is_absent(nvcc, cc, no_gpu, t
     options = ("-shared", "-Xcompiler=-fPIC", "-gencode=arch=compute_86,code=sm_86")
     link = f"-Xlinker=--no-as-needed,{driver}"
     subprocess.run([nvcc, *options, link, source / "kernel.cu", "-o", plugin], check=True)
-    folder, done = bundle_of(tmp_path, program)
+    folder, done = make_package(tmp_path, program)
     assert done.json["targets"] == ["sm_86"]
-    assert "not thinned" in done.text
+    notes = [each for each in done.json["findings"] if "CUDA" in each["message"]]
+    assert [(each["id"], each["severity"]) for each in notes] == [("not-checked", "info")]
     assert (folder / "libexec/libggml-cuda.so").read_bytes() == plugin.read_bytes()
     assert not list(folder.rglob("libcuda*"))
     assert manifest(folder)["programs"][0]["driver_libraries"] == ["libcuda.so.1"]
@@ -133,23 +138,23 @@ def test_a_cuda_plugin_is_bundled_where_the_driver_is_absent(nvcc, cc, no_gpu, t
 
 
 @pytest.mark.parametrize(
-    ("program", "output", "said"),
+    ("program", "output", "expected"),
     [
         ("absent", "b.tar.zst", "absent"),
         ("./script", "b.tar.zst", "not a 64-bit Linux program"),
         ("source/lib/libanswer.so", "b.tar.zst", "only programs"),
         ("source/bin/echo", "b.zip", ".tar.zst"),
         ("source/bin/echo", "absent/b.tar.zst", "absent/b.tar.zst: No such file"),
-        ("source/bin/echo", "link.tar.zst", "one of the files to pack"),
+        ("source/bin/echo", "link.tar.zst", "files to pack"),
     ],
 )
-def test_bad_input_is_refused(echo, tmp_path, program, output, said):
+def test_bad_input_is_refused(echo, tmp_path, program, output, expected):
     (tmp_path / "script").write_text("#!/bin/sh\n")
     (tmp_path / "script").chmod(0o755)
     (tmp_path / "link.tar.zst").symlink_to(echo)
     done = doctor("package", program, "-o", output, "--json", cwd=tmp_path)
     assert done.returncode == 2
-    assert said in done.json["findings"][0]["message"]
+    assert expected in done.json["findings"][0]["message"]
     assert sorted(os.listdir(tmp_path)) == ["link.tar.zst", "script", "source"]
 
 
@@ -160,7 +165,7 @@ def test_a_missing_library_is_named(echo, tmp_path):
     assert "libanswer.so" in done.text
 
 
-# Sends itself a signal at the first call of a function.
+# This script runs rocmdoctor, and sends itself a signal when the named function is first called.
 INTERRUPT = """
 import importlib, os, sys
 from rocmdoctor.cli.app import main

@@ -12,52 +12,57 @@ from rocmdoctor.binaries.code import read_code
 from rocmdoctor.builders.package.kernel_files import kernel_members
 from rocmdoctor.builders.package.thinning import thin
 from rocmdoctor.facts.program import Program, TensileFolder
-from tests.builders.package.bundling import edited, library, selection
+from tests.builders.package.helpers import edited, library, selection
 
 BUILT_FOR = "gfx1030 gfx1100 gfx906"
 PACKINGS = [(), ("--offload-compress",)]
 
 
-def placed(file):
+def offload_bundles(file):
     return list(bundles.walk(elf.read_sections(file, elf.read_header(file))[".hip_fatbin"]))
 
 
 @pytest.mark.parametrize("options", PACKINGS)
 def test_the_runtime_loads_what_was_kept_and_nothing_else(lab, hip_probe, tmp_path, options):
     original = Blob.of(hip_probe(BUILT_FOR, *options).read_bytes())
-    edits, left_whole = thin(original, selection("gfx1100").choose)
+    edits, unthinned_bundles = thin(original, selection("gfx1100").targets_to_keep)
     program = tmp_path / "thinned"
     program.write_bytes(edited(original, edits))
     program.chmod(0o755)
 
-    assert not left_whole
+    assert not unthinned_bundles
     assert read_code(program).targets == ("gfx1100",)
-    (before,), (after,) = placed(original), placed(Blob.of(program.read_bytes()))
+    (before,), (after,) = offload_bundles(original), offload_bundles(Blob.of(program.read_bytes()))
     assert after.format == before.format
-    assert after.place.size == before.place.size  # Its end is found without a scan.
-    env = {"AMD_COMGR_CACHE": 0}  # It would answer with code that was unpacked earlier.
+    # The size must stay the same, so that a reader finds the end without searching.
+    assert after.place.size == before.place.size
+    env = {"AMD_COMGR_CACHE": 0}  # The cache would return code that was unpacked earlier.
     assert lab.run("gfx1100", program, env=env).returncode == 0
     assert "invalid device function" in lab.run("gfx1030", program, env=env).stdout
     assert lab.run("gfx1030", hip_probe(BUILT_FOR, *options), env=env).returncode == 0
 
 
-def test_a_bundle_that_cannot_be_packed_again_is_left_whole(hip_probe, monkeypatch):
+def test_a_bundle_that_cannot_be_packed_again_is_unthinned_bundles(hip_probe, monkeypatch):
     monkeypatch.setattr("rocmdoctor.builders.package.thinning.MAX_UNPACKED_BYTES", 100)
     file = Blob.of(hip_probe(BUILT_FOR, "--offload-compress").read_bytes())
-    assert thin(file, selection("gfx1100").choose) == ([], 1)
+    assert thin(file, selection("gfx1100").targets_to_keep) == ([], 1)
 
 
 @pytest.mark.parametrize("options", PACKINGS)
 @settings(max_examples=150)
 @given(changes=st.lists(st.tuples(st.integers(0, 400), st.integers(0, 255)), max_size=3))
-def test_a_damaged_bundle_is_refused_or_edited_within_its_section(hip_probe, options, changes):
+def test_a_damaged_offload_bundle_is_refused_or_edited_within_its_section(
+    hip_probe, options, changes
+):
     content = bytearray(hip_probe(BUILT_FOR, *options).read_bytes())
     file = Blob.of(bytes(content))
     section = elf.read_sections(file, elf.read_header(file))[".hip_fatbin"]
     for offset, value in changes:
         content[section.start + offset] = value
     with contextlib.suppress(CorruptError):
-        edits, _ = thin(Blob(io.BytesIO(content), 0, len(content)), selection("gfx1100").choose)
+        edits, _ = thin(
+            Blob(io.BytesIO(content), 0, len(content)), selection("gfx1100").targets_to_keep
+        )
         end = section.start
         for edit in edits:
             assert edit.offset >= end and len(edit.data) <= edit.size
@@ -73,8 +78,8 @@ def test_a_damaged_bundle_is_refused_or_edited_within_its_section(hip_probe, opt
         ("gfx1030 gfx1201", "gfx1030 gfx1100 amdgcnspirv", "gfx1030 amdgcnspirv"),
     ],
 )
-def test_features_generic_targets_and_spirv_are_kept_where_they_serve(claims, built_for, kept):
-    assert selection(claims).choose(built_for.split()) == set(kept.split())
+def test_features_generic_targets_and_spirv_are_kept_if_a_gpu_needs_them(claims, built_for, kept):
+    assert selection(claims).targets_to_keep(built_for.split()) == set(kept.split())
 
 
 def test_only_the_tensile_files_of_the_targets_are_taken(tmp_path):

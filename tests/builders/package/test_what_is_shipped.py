@@ -1,11 +1,11 @@
-"""A bundle holds nothing private, nothing stray, and nothing that is known to be broken."""
+"""A package contains no private files, no unrelated files and no files known to be broken."""
 
 import shutil
 from pathlib import Path
 
 import pytest
 
-from tests.builders.package.bundling import compile_c, echo_program, library, unpack
+from tests.builders.package.helpers import compile_c, echo_program, library, unpack
 from tests.builders.toys import build_for_cpu, write_tree
 from tests.machines import write_files
 from tests.support import REPO, doctor, execute
@@ -18,7 +18,7 @@ NATIVE = 'option(GGML_NATIVE "" ON)\nif (GGML_NATIVE)\nadd_compile_options(-marc
 
 
 def licences_of(program, tmp_path):
-    """The texts in the archive, which must be those that the command listed."""
+    """Returns the licence texts in the package, and checks that the command listed the same."""
     result = doctor("package", program, "-o", tmp_path / "b.tar.zst", "--json")
     folder = unpack(tmp_path / "b.tar.zst", tmp_path / "out")
     shipped = {path.read_text() for path in folder.glob("licenses/*/*")}
@@ -57,7 +57,7 @@ def test_cmake_says_where_the_sources_of_a_build_are(cmake, tmp_path):
 
 
 @pytest.mark.parametrize("stray", ["libggml-rpc.so", "libggml-cpu-haswell.so"])
-def test_a_plugin_in_the_current_folder_is_not_the_programs(cc, tmp_path, stray):
+def test_a_plugin_in_the_current_folder_is_not_packaged(cc, tmp_path, stray):
     source = '#include <stdio.h>\nint main(void) { puts("GGML_ASSERT"); }'
     program = compile_c(cc, tmp_path / "app/llama-cli", source)
     library(cc, tmp_path / "app/libggml-cpu.so")
@@ -68,7 +68,7 @@ def test_a_plugin_in_the_current_folder_is_not_the_programs(cc, tmp_path, stray)
 
 
 @pytest.mark.parametrize("damage", ["rm *.hsaco *.co", ": >TensileLibrary_lazy_gfx1030.dat"])
-def test_no_bundle_is_made_with_tensile_files_that_are_known_to_fail(lab, tmp_path, damage):
+def test_no_package_is_made_with_tensile_files_that_are_known_to_fail(lab, tmp_path, damage):
     before = (
         f"mkdir -p {tmp_path}/t; cd {tmp_path}/t; cp -f {TENSILE}/*gfx1030* .; {damage}; "
         f"mount --bind . {TENSILE}; cd {REPO}"

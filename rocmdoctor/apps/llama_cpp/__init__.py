@@ -1,0 +1,1 @@
+"""llama.cpp and its Python package."""

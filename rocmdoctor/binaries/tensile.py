@@ -1,0 +1,95 @@
+"""Finds the folder of Tensile files that rocBLAS or hipBLASLt will use, and its targets."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Final
+
+from rocmdoctor.facts.program import TensileFolder
+from rocmdoctor.facts.targets import target_order
+from rocmdoctor.system.small_files import names_in
+
+ROCBLAS_VARIABLE: Final = "ROCBLAS_TENSILE_LIBPATH"
+HIPBLASLT_VARIABLE: Final = "HIPBLASLT_TENSILE_LIBPATH"
+
+_INDEX = re.compile(r"TensileLibrary_(?:lazy_)?(gfx[0-9a-f]+)\.(?:dat|yaml)(?:\.zlib)?")
+_SHARED_INDEXES = {"TensileLibrary.dat", "TensileLibrary.yaml"}
+_SUBFOLDER = re.compile(r"(gfx[0-9a-f]+)(?:-xnack[+-])?")
+
+
+def indexed_targets(names: Iterable[str]) -> set[str]:
+    """The targets that have an index file. Without an index, kernel files cannot be used."""
+    names = set(names)
+    targets = {found[1] for found in map(_INDEX.fullmatch, names) if found}
+    if names & _SHARED_INDEXES:  # A shared index covers every target that has kernel files.
+        targets |= _kernel_targets(names)
+    return targets
+
+
+def _kernel_targets(names: Iterable[str]) -> set[str]:
+    kernels = " ".join(name for name in names if name.endswith((".co", ".hsaco")))
+    return set(re.findall(r"gfx[0-9a-f]+", kernels))
+
+
+def _incomplete_targets(path: str, names: list[str]) -> set[str]:
+    """The targets whose index is empty or has no kernel files.
+
+    This happens if a user copies the index of another target, as some forums advise.
+    """
+    with_kernels, indexes = _kernel_targets(names), filter(None, map(_INDEX.fullmatch, names))
+    return {
+        index[1]
+        for index in indexes
+        if index[1] not in with_kernels
+        or not os.path.isfile(file := os.path.join(path, index[0]))
+        or not os.path.getsize(file)
+    }
+
+
+def _read_folder(path: str, *, subfolders: bool = True) -> TensileFolder:
+    names = names_in(path) if path else []
+    targets = indexed_targets(names)
+    target_folders = [found for found in map(_SUBFOLDER.fullmatch, names) if found and subfolders]
+    # If a target has its own subfolder, only that subfolder is used for it.
+    targets -= {found[1] for found in target_folders}
+    incomplete = _incomplete_targets(path, names) & targets
+    for found in target_folders:
+        subfolder_names = names_in(subfolder := os.path.join(path, found[0]))
+        targets |= {found[1]} & indexed_targets(subfolder_names)
+        incomplete |= {found[1]} & _incomplete_targets(subfolder, subfolder_names)
+    return TensileFolder(
+        path,
+        tuple(sorted(targets, key=target_order)),
+        os.path.isdir(path),
+        shared_index=bool(_SHARED_INDEXES & {*names}),
+        incomplete=tuple(sorted(incomplete, key=target_order)),
+    )
+
+
+def _first_existing_folder(library_folder: str, places: list[str]) -> str:
+    """The first of the folders that exists, or the last one if none exists."""
+    paths = [os.path.join(library_folder, place) for place in places]
+    found = next(filter(os.path.exists, paths), paths[-1])
+    return os.path.realpath(found) if ".." in found else found
+
+
+def rocblas_folder(
+    library_folder: str, own_subfolder: str, env: Mapping[str, str]
+) -> TensileFolder:
+    places = ["../../Tensile/library", "library", "../rocblas/library", "../Tensile/library"]
+    default = _read_folder(_first_existing_folder(library_folder, [*places, own_subfolder]))
+    if ROCBLAS_VARIABLE not in env:
+        return default
+    # rocBLAS uses the variable even if it is empty or wrong, and does not try the default folder.
+    return replace(_read_folder(env[ROCBLAS_VARIABLE]), variable=ROCBLAS_VARIABLE, default=default)
+
+
+def hipblaslt_folder(library_folder: str, env: Mapping[str, str]) -> TensileFolder:
+    default = _read_folder(
+        _first_existing_folder(library_folder, ["../Tensile/library", "hipblaslt/library"])
+    )
+    if HIPBLASLT_VARIABLE not in env:
+        return default
+    chosen = _read_folder(env[HIPBLASLT_VARIABLE], subfolders=False)
+    return replace(chosen, variable=HIPBLASLT_VARIABLE, default=default)

@@ -1,0 +1,42 @@
+# shellcheck shell=sh
+
+choose_cuda() {
+    # If nvidia-smi cannot list the GPUs, the launcher leaves the decision to the CUDA runtime.
+    if ! gpu_list=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null </dev/null)
+    then
+        if [ -e /dev/nvidiactl ]; then served=yes; fi
+        return 0
+    fi
+    position=0 working='' unsupported=''
+    for capability in $gpu_list; do
+        if list_has "$refused_nvidia" "$capability"; then
+            unsupported="$unsupported sm_${capability%.*}${capability#*.}"
+        else
+            working=$working,$position
+        fi
+        position=$((position + 1))
+    done
+    case ${CUDA_VISIBLE_DEVICES-all} in '' | -1) working=hidden unsupported='' ;; esac
+    if [ -n "$unsupported" ] && [ -z "$working" ]; then
+        refuse binary-missing-arch "This package has no code for your GPU (${unsupported# })." \
+            "Build the program for this GPU, and then make a new package."
+        return
+    fi
+    # CUDA orders the GPUs by its own rules. So the launcher cannot tell which GPUs the numbers in
+    # the user's CUDA_VISIBLE_DEVICES mean, and leaves that list unchanged.
+    if [ -n "$unsupported" ] && [ -z "${CUDA_VISIBLE_DEVICES+set}" ]; then
+        if [ -n "$options_name_gpus" ]; then
+            refuse devices-renumbered \
+                "Hiding the$unsupported GPU would change the GPU numbers in your options." \
+                "Choose the GPUs with CUDA_VISIBLE_DEVICES."
+            return
+        fi
+        say "binary-missing-arch: This package has no code for$unsupported." \
+            "The program will use only the other GPUs."
+        set_variable CUDA_DEVICE_ORDER PCI_BUS_ID
+        set_variable CUDA_VISIBLE_DEVICES "${working#,}"
+        # HIP also reads CUDA_VISIBLE_DEVICES, unless HIP_VISIBLE_DEVICES is set.
+        if [ -n "$served" ]; then set_variable HIP_VISIBLE_DEVICES "$hip_list"; fi
+    fi
+    if [ -n "$working" ]; then served=yes; fi
+}

@@ -1,0 +1,90 @@
+"""The list of all checks, and the class that runs them."""
+
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from rocmdoctor.checks import (
+    access,
+    amd_driver,
+    build_results,
+    code,
+    filters,
+    general,
+    libraries,
+    nvidia,
+    overrides,
+    tensile,
+)
+from rocmdoctor.checks.case import Case
+from rocmdoctor.facts.errors import DoctorError
+from rocmdoctor.facts.finding import Finding, has_error, worst_first
+from rocmdoctor.facts.outcomes import Plan
+from rocmdoctor.fixes.choice import fix_that_applies_plan
+
+# Checks are in the order in which a starting program would meet the problems. This puts the first
+# cause first in the output.
+CHECKS: tuple[Callable[[Case], Iterable[Finding]], ...] = (
+    amd_driver.wsl,
+    amd_driver.cards_without_compute,
+    access.device_access,
+    nvidia.driver_state,
+    libraries.missing_library,
+    general.no_gpu,
+    general.wrong_kind_of_build,
+    overrides.malformed_override,
+    filters.hidden_devices,
+    overrides.wrong_override,
+    amd_driver.kernel_too_old,
+    nvidia.driver_too_old,
+    tensile.tensile_folder,
+    code.unknown_to_runtime,
+    code.missing_code,
+    tensile.incomplete_tensile_files,
+    build_results.wrong_results_at_build,
+    libraries.mixed_installs,
+    overrides.ignored_override,
+    filters.partly_hidden,
+    overrides.unproven_override,
+    tensile.hipblaslt_folder,
+    libraries.uncovered_library,
+    general.small_carve_out,
+    general.small_shm,
+    general.guessed_program,
+    general.not_checked,
+)
+
+
+class Examination(Case):
+    """A case with the findings of all checks. assess.py builds the complete verdict from it."""
+
+    @functools.cached_property
+    def findings(self) -> list[Finding]:
+        findings = [finding for check in CHECKS for finding in _run_check(check, self)]
+        if self.prediction.outcome == "fails" and not has_error(findings):
+            message = f'{self.subject} will probably stop with "{self.prediction.error}".'
+            findings.append(
+                Finding("gpu-crash", "error", message, cure=fix_that_applies_plan(self))
+            )
+        return worst_first(findings)
+
+    def after(self, plan: Plan) -> "Examination":
+        """Returns the examination of the same launch with the plan's changes applied."""
+        if not plan.changes:
+            return self
+        machine = replace(self.machine, env=plan.apply(self.machine.env))
+        if plan is self.plan:  # Skip the planner, because it would find nothing more to change.
+            found = plan.prediction
+            return Examination(machine, self.program, found, Plan(found), self.allow_risky)
+        return Examination.of(machine, self.program, self.allow_risky)
+
+
+def _run_check(check: Callable[[Case], Iterable[Finding]], case: Case) -> list[Finding]:
+    try:
+        return list(check(case))
+    except DoctorError:
+        raise
+    except Exception as error:  # A bug in one check must not stop the other checks.
+        topic = check.__name__.replace("_", " ")
+        message = f"Could not check '{topic}' because of a bug in rocmdoctor: {error!r}"
+        return [Finding("not-checked", "warning", message)]

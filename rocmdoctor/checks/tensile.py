@@ -1,0 +1,93 @@
+"""Checks the folders of Tensile files, in which rocBLAS and hipBLASLt keep their kernels."""
+
+from collections.abc import Iterable, Iterator
+
+from rocmdoctor.backends.hip.code import folder_in_use
+from rocmdoctor.checks.case import Case
+from rocmdoctor.facts.finding import Finding
+from rocmdoctor.facts.fix import Fix, SetEnv
+from rocmdoctor.facts.program import TensileFolder
+from rocmdoctor.fixes.choice import fix_that_applies_plan
+from rocmdoctor.fixes.packages import install_hint
+from rocmdoctor.text.shells import shell_word
+from rocmdoctor.text.wording import listing
+
+_TARGETS_THAT_USE_HIPBLASLT = ("gfx1200", "gfx1201")
+
+
+def tensile_folder(case: Case) -> Iterator[Finding]:
+    folder = case.program.rocblas if case.program else None
+    if not folder or folder.targets or folder.shared_index or not case.prediction.devices:
+        return
+    state = "contains no index file" if folder.exists else "does not exist"
+    effect = "rocBLAS will abort at the first matrix multiplication."
+    if folder.variable:
+        message = (
+            f"{folder.variable} is set to {shell_word(folder.path)}, but that folder {state}. "
+            f"{effect}"
+        )
+        fix = fix_that_applies_plan(case) or Fix.of(SetEnv(folder.variable, None))
+    else:
+        message = (
+            f"rocBLAS looks for its Tensile files in {folder.path}, but that folder {state}. "
+            f"{effect}"
+        )
+        advice = (
+            "Copy the folder rocblas/library next to the rocBLAS library file, or install the "
+            "complete rocBLAS."
+        )
+        fix = Fix.of(advice, install_hint(case.machine.host, "rocblas"))
+    yield Finding("blas-library-missing", "error", message, cure=fix)
+
+
+def incomplete_tensile_files(case: Case) -> Iterator[Finding]:
+    if not case.plan or not case.program:
+        return
+    folder = folder_in_use(case.program.rocblas, case.plan.apply(case.machine.env))
+    used = (device.target for device in case.plan.prediction.used)
+    if folder and (finding := incomplete_folder_finding(folder, used)):
+        yield finding
+
+
+def incomplete_folder_finding(folder: TensileFolder, targets: Iterable[str]) -> Finding | None:
+    if not (without_files := [target for target in targets if target in folder.incomplete]):
+        return None
+    message = (
+        f"The Tensile index file for {listing(without_files)} in {folder.path} is empty, or its "
+        "kernel files are missing. The program will fail when a prompt is long enough to need "
+        "rocBLAS."
+    )
+    fix = "Reinstall the complete rocBLAS. Copying the index file of another target does not work."
+    return Finding("blas-library-missing", "error", message, cure=Fix.of(fix))
+
+
+def hipblaslt_folder(case: Case) -> Iterator[Finding]:
+    env = case.machine.env
+    folder = folder_in_use(case.program.hipblaslt, env) if case.program else None
+    devices = case.planned.devices
+    use_hipblaslt = env.get("ROCBLAS_USE_HIPBLASLT")
+    without_files = [
+        d.target for d in devices if folder and d.used and d.target not in folder.targets
+    ]
+    # hipBLASLt is not built for these targets. On them, rocBLAS calls it only if the variable is 1.
+    without_files = [
+        t
+        for t in without_files
+        if use_hipblaslt == "1" or not t.startswith(("gfx8", "gfx10", "gfx900", "gfx906", "gfx90c"))
+    ]
+    if not folder or not without_files or use_hipblaslt == "0":
+        return
+    will_be_called = use_hipblaslt == "1" or any(
+        target in _TARGETS_THAT_USE_HIPBLASLT for target in without_files
+    )
+    yield Finding(
+        "blas-missing-arch" if folder.targets else "blas-library-missing",
+        "warning" if will_be_called or folder.variable else "info",
+        f"hipBLASLt has no files for {listing(without_files)} in {folder.path}. If rocBLAS calls "
+        "hipBLASLt, you will see 'rocblaslt error', and rocBLAS will continue without hipBLASLt.",
+        cure=Fix.of(
+            SetEnv(folder.variable, None)
+            if folder.variable
+            else SetEnv("ROCBLAS_USE_HIPBLASLT", "0")
+        ),
+    )

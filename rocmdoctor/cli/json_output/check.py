@@ -1,0 +1,168 @@
+"""check --json, for one machine."""
+
+from collections.abc import Iterable
+from typing import NotRequired, cast
+
+from typing_extensions import TypedDict
+
+from rocmdoctor.checks.verdict import Verdict
+from rocmdoctor.cli.json_output.common import SCHEMA, OutputJson, findings_json
+from rocmdoctor.cli.json_output.inspect import FileJson, file_json
+from rocmdoctor.cli.json_output.model import ModelJson, model_json
+from rocmdoctor.facts.machine import Gpu, Machine, Vendor
+from rocmdoctor.facts.outcomes import Outcome, Plan, Prediction, Rejection
+from rocmdoctor.facts.program import Program
+
+
+class GpuJson(TypedDict):
+    vendor: Vendor
+    target: str
+    name: str
+    pci: str | None
+    integrated: bool
+    vram_bytes: int | None
+
+
+class InstallJson(TypedDict):
+    path: str
+    version: str | None
+    kind: str
+
+
+class HipJson(TypedDict):
+    path: str
+    version: str | None
+
+
+class TensileJson(TypedDict):
+    path: str
+    targets: list[str]
+
+
+class ProgramJson(TypedDict):
+    path: str
+    kind: str
+    is_guess: bool
+    hip: HipJson | None
+    tensile: TensileJson | None
+    files: list[FileJson]
+
+
+class DeviceJson(TypedDict):
+    gpu: int
+    target: str
+    loads: bool | None
+
+
+class PredictionJson(TypedDict):
+    outcome: Outcome
+    devices: list[DeviceJson]
+    error: str | None
+    doubts: list[str]
+
+
+class PlanJson(TypedDict):
+    outcome: Outcome
+    set: dict[str, str]
+    unset: list[str]
+    devices: list[DeviceJson]
+
+
+class RejectionJson(TypedDict):
+    option: str
+    reason: str
+
+
+class SourceJson(TypedDict):
+    source: str
+    targets: list[str]
+    problem: str | None
+    absent: bool
+
+
+class VerdictJson(OutputJson):
+    gpus: list[GpuJson]
+    installs: list[InstallJson]
+    program: ProgramJson | None
+    prediction: PredictionJson
+    plan: PlanJson | None
+
+
+class CheckJson(VerdictJson):
+    """--model adds the field `model`, --why adds `rejected`, and --verbose adds `sources`."""
+
+    model: NotRequired[ModelJson | None]
+    rejected: NotRequired[list[RejectionJson]]
+    sources: NotRequired[list[SourceJson]]
+
+
+def verdict_json(verdict: Verdict) -> VerdictJson:
+    machine, prediction = verdict.machine, verdict.prediction
+    return VerdictJson(
+        schema=SCHEMA,
+        gpus=[*map(_gpu_json, machine.gpus)],
+        installs=[
+            InstallJson(path=i.path, version=i.version, kind=i.kind) for i in machine.installs
+        ],
+        program=_program_json(verdict.program) if verdict.program else None,
+        prediction=PredictionJson(
+            outcome=prediction.outcome,
+            devices=_devices_json(prediction),
+            error=prediction.error,
+            doubts=[*prediction.doubts],
+        ),
+        plan=_plan_json(verdict.plan) if verdict.plan else None,
+        findings=findings_json(verdict.findings),
+    )
+
+
+def check_json(
+    verdict: Verdict, rejected: Iterable[Rejection] | None, *, has_model: bool, with_sources: bool
+) -> CheckJson:
+    fields = cast(CheckJson, verdict_json(verdict))
+    if has_model:
+        fields["model"] = model_json(verdict.model) if verdict.model else None
+    if rejected is not None:
+        fields["rejected"] = [RejectionJson(option=r.option, reason=r.reason) for r in rejected]
+    if with_sources:
+        fields["sources"] = _sources_json(verdict.machine)
+    return fields
+
+
+def _gpu_json(gpu: Gpu) -> GpuJson:
+    return GpuJson(
+        vendor=gpu.vendor,
+        target=gpu.target,
+        name=gpu.name,
+        pci=gpu.pci,
+        integrated=gpu.integrated,
+        vram_bytes=gpu.vram_bytes,
+    )
+
+
+def _program_json(program: Program) -> ProgramJson:
+    hip, tensile = program.hip, program.rocblas
+    return ProgramJson(
+        path=program.path,
+        kind=program.kind,
+        is_guess=bool(program.guessed_for),
+        hip=HipJson(path=hip.path, version=hip.version) if hip else None,
+        tensile=TensileJson(path=tensile.path, targets=[*tensile.targets]) if tensile else None,
+        files=[*map(file_json, program.code)],
+    )
+
+
+def _devices_json(prediction: Prediction) -> list[DeviceJson]:
+    return [DeviceJson(gpu=d.gpu, target=d.target, loads=d.loads) for d in prediction.devices]
+
+
+def _plan_json(plan: Plan) -> PlanJson:
+    devices = _devices_json(plan.prediction)
+    return PlanJson(outcome=plan.outcome, set=plan.set, unset=[*plan.unset], devices=devices)
+
+
+def _sources_json(machine: Machine) -> list[SourceJson]:
+    return [
+        SourceJson(source=r.source, targets=[*r.targets], problem=r.problem, absent=r.absent)
+        for r in machine.readings
+    ]

@@ -1,0 +1,47 @@
+"""Works out whether a given user can open the device files, which another user has read."""
+
+from dataclasses import replace
+
+from rocmdoctor.facts.machine import DeviceFile, Machine, User
+
+_READ_WRITE = 0o6
+
+
+def machine_as_seen_by(user: User, machine: Machine) -> Machine:
+    """The machine with the access rights that this user has.
+
+    Under sudo, every device file can be opened. That would hide a permission problem that the
+    user of a service has.
+    """
+    gpus = tuple(replace(gpu, render=_as_seen_by(user, gpu.render)) for gpu in machine.gpus)
+    host = replace(machine.host, kfd=_as_seen_by(user, machine.host.kfd))
+    return replace(machine, gpus=gpus, host=host)
+
+
+def _as_seen_by(user: User, file: DeviceFile | None) -> DeviceFile | None:
+    if not file or file.mode is None or file.access in ("missing", "blocked"):
+        return file
+    is_allowed = user.uid == 0 or any(
+        rights & _READ_WRITE == _READ_WRITE for rights in _rights_of(user, file, file.mode)
+    )
+    return replace(file, access="ok" if is_allowed else "denied", member_after_login=False)
+
+
+def _rights_of(user: User, file: DeviceFile, mode: int) -> list[int]:
+    """The permission bits that apply to the user.
+
+    The first class that matches decides. The order is: the owner, a user who is named in the ACL,
+    the groups, and everyone else.
+    """
+    if user.uid == file.uid:
+        return [mode >> 6]
+    mask = mode >> 3
+    # The kernel does not look at an ACL whose mask is empty.
+    entries = (entry.rpartition(":") for entry in (file.acl if mask & 0o7 else ()))
+    acl = {name: int(rights) & mask for name, _, rights in entries}
+    if f"user:{user.uid}" in acl:
+        return [acl[f"user:{user.uid}"]]
+    group_rights = [acl[f"group:{gid}"] for gid in user.gids if f"group:{gid}" in acl]
+    if file.gid in user.gids:
+        group_rights.append(acl.get("group:", mask))
+    return group_rights or [mode]

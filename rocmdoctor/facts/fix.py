@@ -1,0 +1,128 @@
+"""Fixes, and the steps that they are made of."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rocmdoctor.text.shells import SH, Shell, shell_line, shell_word
+from rocmdoctor.text.wording import printable
+
+# In the text of a fix, this marks a line as a command to paste.
+COMMAND_MARK = "$ "
+
+
+class Note(NamedTuple):
+    """Sentences for the user to read."""
+
+    text: str
+
+
+class Command(NamedTuple):
+    """A command to paste. Quote the values in it with shell_line or shell_word."""
+
+    text: str
+
+    def in_shell(self, _shell: Shell) -> str:
+        return self.text
+
+
+class SetEnv(NamedTuple):
+    """Sets an environment variable. If the value is None, it removes the variable."""
+
+    name: str
+    value: str | None
+    prepend: bool = False  # If True, the value is a folder that goes first in a list of folders.
+
+    def in_shell(self, shell: Shell) -> str:
+        if self.value is None:
+            return shell.unset_variable.format(name=self.name)
+        form = shell.prepend_to_variable if self.prepend else shell.set_variable
+        return form.format(name=self.name, value=shell.quote(self.value))
+
+
+class LoadEnv(NamedTuple):
+    """Applies what `rocmdoctor env` prints, for these arguments, to the current shell."""
+
+    arguments: tuple[str, ...]
+
+    def in_shell(self, shell: Shell) -> str:
+        words = "".join(f" {shell_word(word)}" for word in self.arguments)
+        return shell.load_environment.format(arguments=words)
+
+
+class JoinGroup(NamedTuple):
+    """Makes the user a member of these groups."""
+
+    groups: tuple[str, ...]
+
+    def in_shell(self, _shell: Shell) -> str:
+        return f'sudo usermod -aG {shell_word(",".join(self.groups))} "$(id -un)"'
+
+
+class AddFile(NamedTuple):
+    """Adds a file to the system. Its name must show that it is rocmdoctor's."""
+
+    path: str
+    lines: tuple[str, ...]
+
+    def in_shell(self, _shell: Shell) -> str:
+        printing = shell_line(["printf", "%s\\n", *self.lines])
+        return f"{printing} | sudo tee {shell_word(self.path)}"
+
+
+Step = Note | Command | SetEnv | LoadEnv | JoinGroup | AddFile
+
+
+class Fix(NamedTuple):
+    """Alternative ways to solve a problem, best first. Each alternative is a list of steps."""
+
+    alternatives: tuple[tuple[Step, ...], ...] = ()
+
+    @classmethod
+    def of(cls, *parts: "Fix | Step | str") -> "Fix":
+        """Joins the parts in order. A string becomes a Note, and empty parts are left out."""
+        alternatives: list[tuple[Step, ...]] = [()]
+        for part in filter(None, parts):
+            if isinstance(part, Fix):
+                alternatives[-1] += part.alternatives[0]
+                alternatives += part.alternatives[1:]
+            else:
+                alternatives[-1] += (Note(part) if isinstance(part, str) else part,)
+        return cls(tuple(filter(None, alternatives)))
+
+    @classmethod
+    def any_of(cls, *fixes: "Fix") -> "Fix":
+        """The fixes as alternatives, best first."""
+        return cls(tuple(steps for fix in fixes for steps in fix.alternatives))
+
+    def __bool__(self) -> bool:
+        return bool(self.alternatives)
+
+    def __str__(self) -> str:
+        return "\n".join(
+            COMMAND_MARK + line.text if isinstance(line, Command) else line.text
+            for line in self.lines(SH)
+        )
+
+    def lines(self, shell: Shell) -> Iterator[Note | Command]:
+        """The lines to show the user.
+
+        A step can contain text from outside, such as a path. That text is made printable, so that
+        it cannot start a new line.
+        """
+        for position, steps in enumerate(self.alternatives):
+            for step in _introduced_by_or(steps) if position else steps:
+                if isinstance(step, Note):
+                    yield Note(printable(step.text))
+                else:
+                    yield Command(printable(step.in_shell(shell)))
+
+
+def _introduced_by_or(steps: tuple[Step, ...]) -> tuple[Step, ...]:
+    """Puts "Or" in front. Begin each alternative with a verb, so that the result reads well."""
+    first, *rest = steps
+    if isinstance(first, Note):
+        return (Note(f"Or {first.text[0].lower()}{first.text[1:]}"), *rest)
+    return (Note("Or:"), *steps)
+
+
+NO_FIX = Fix()

@@ -1,0 +1,173 @@
+"""The one table of environment variables. scripts/generate.py writes docs/variables.md from it."""
+
+import functools
+import re
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
+ROCR_FILTER = "ROCR_VISIBLE_DEVICES"
+HIP_FILTER = "HIP_VISIBLE_DEVICES"
+CUDA_FILTER = "CUDA_VISIBLE_DEVICES"
+UNIFIED_MEMORY = "GGML_CUDA_ENABLE_UNIFIED_MEMORY"
+HIDE_ALL = "-1"  # As the value of a filter, this hides every GPU.
+
+Trait = Literal[
+    "steers",  # The predictor reads it. Snapshots store only variables with this trait.
+    "filter",  # It hides GPUs.
+    "override",  # It makes a GPU report another target.
+    "container",  # A container needs the same value as its host.
+    "outside-files",  # It would make a package's runtime load files from outside the package.
+    "adds-files",  # It makes a program load files that are not the program's own.
+    "rocm-folder",  # hipcc uses it even if its value is not an existing folder.
+    "cmake",  # CMake reads it, so a change needs a new work folder.
+    "compiler-flags",  # A compiler reads it, so a change needs a new compile.
+]
+
+
+class Variable(NamedTuple):
+    names: str  # Separated by blanks. <N> stands for a number, and <NAME> for a word.
+    meaning: str
+    traits: tuple[Trait, ...] = ()
+
+
+# The keys are topics. The topic of a backend is the backend's name.
+VARIABLES: dict[str, tuple[Variable, ...]] = {
+    "rocmdoctor": (
+        Variable("ROCMDOCTOR_DATA", "A folder with your own rows for rocmdoctor's tables."),
+        Variable("ROCMDOCTOR_DEBUG", "If it is set, an error also shows Python's traceback."),
+        Variable("ROCMDOCTOR_FORCE", "If it is 1, a package starts its program without any check."),
+        Variable("XDG_DATA_HOME", "Finished builds are stored in a folder below this one."),
+        Variable("XDG_CACHE_HOME", "The work files of builds are kept in a folder below this one."),
+        Variable("NO_COLOR", "If it is set, the output has no colours."),
+        Variable("SHELL", "If it names fish, the commands in a fix are written for fish."),
+        Variable(
+            "HOME USER LOGNAME SUDO_HOME SUDO_USER HOSTNAME USERPROFILE USERNAME COMPUTERNAME",
+            "The names in these are removed from snapshots and Markdown reports.",
+        ),
+        Variable("KUBERNETES_SERVICE_HOST container", "These show that this is a container."),
+    ),
+    "hip": (
+        Variable(OVERRIDE, "Makes every AMD GPU report another target.", ("steers", "override")),
+        Variable(
+            f"{OVERRIDE}_<N>",
+            "Makes only node N report another target. It needs ROCm 6.3 or later.",
+            ("steers", "override"),
+        ),
+        Variable(ROCR_FILTER, "The AMD GPUs that ROCm may use.", ("steers", "filter")),
+        Variable(
+            HIP_FILTER,
+            f"The GPUs that HIP may use. It numbers only the GPUs that {ROCR_FILTER} allows.",
+            ("steers", "filter"),
+        ),
+        Variable(
+            "GPU_DEVICE_ORDINAL",
+            "It has no effect on HIP. rocmdoctor tells you this if you set it.",
+            ("steers",),
+        ),
+        Variable(
+            "HSA_XNACK HSA_ENABLE_SRAMECC",
+            "These turn a GPU feature on or off. GPU code may be compiled for only one setting.",
+            ("steers", "container"),
+        ),
+        Variable(
+            "HSA_ENABLE_DXG_DETECTION",
+            "If it is 1, ROCm looks for the GPU that WSL offers.",
+            ("steers", "container"),
+        ),
+        Variable(
+            "HIP_ENABLE_DEFERRED_LOADING",
+            "If it is 0, HIP loads all code for all GPUs when the program starts.",
+            ("steers",),
+        ),
+        Variable(
+            "HIP_USE_RUNTIME_UNBUNDLER",
+            "If it is 1, HIP unpacks GPU code by itself. Other rules then decide which code loads.",
+            ("steers",),
+        ),
+        Variable(
+            "ROCBLAS_TENSILE_LIBPATH HIPBLASLT_TENSILE_LIBPATH",
+            "The folders in which rocBLAS and hipBLASLt look for their Tensile files.",
+            ("steers", "outside-files"),
+        ),
+        Variable("ROCBLAS_USE_HIPBLASLT", "Whether rocBLAS hands work to hipBLASLt.", ("steers",)),
+        Variable(
+            "ROCM_KPACK_PATH ROCM_KPACK_PATH_PREFIX ROCM_KPACK_DISABLE",
+            "These change where HIP looks for .kpack archives of GPU code.",
+            ("outside-files", "adds-files"),
+        ),
+    ),
+    "cuda": (
+        Variable(
+            CUDA_FILTER,
+            f"The GPUs that CUDA may use. HIP obeys it too if {HIP_FILTER} is not set.",
+            ("steers", "filter"),
+        ),
+        Variable("CUDA_DEVICE_ORDER", "The order in which CUDA numbers the GPUs.", ("steers",)),
+        Variable(
+            "CUDA_FORCE_PTX_JIT CUDA_DISABLE_PTX_JIT",
+            "If the first is 1, CUDA uses only PTX. If the second is 1, CUDA uses no PTX.",
+            ("steers",),
+        ),
+    ),
+    "llama.cpp": (
+        Variable(UNIFIED_MEMORY, "Lets llama.cpp use system RAM as GPU memory.", ("steers",)),
+        Variable("GGML_BACKEND_PATH", "One more plugin for ggml to load.", ("adds-files",)),
+        Variable(
+            "GGML_VK_VISIBLE_DEVICES",
+            "The Vulkan devices that ggml may use. verify empties it for its run on the CPU.",
+        ),
+        Variable("LLAMA_ARG_<NAME>", "The defaults for llama.cpp's options. run reads them too."),
+        Variable("LLAMA_API_KEY", "verify sets it for the llama-server that it starts."),
+    ),
+    "ollama": (Variable("OLLAMA_VULKAN", "If it is 1, Ollama uses Vulkan. A fix may suggest it."),),
+    "programs": (
+        Variable("PATH", "The folders in which programs and tools are looked for."),
+        Variable("LD_LIBRARY_PATH", "The folders in which a program's libraries are looked for."),
+        Variable("LD_PRELOAD", "Libraries that are loaded into every program.", ("adds-files",)),
+        Variable(
+            "PYTHONPATH VIRTUAL_ENV CONDA_PREFIX",
+            "The folders in which Python packages, and a ROCm installed with pip, are looked for.",
+        ),
+    ),
+    "building": (
+        Variable("ROCM_PATH HIP_PATH", "The ROCm install to prefer.", ("rocm-folder",)),
+        Variable("HIP_CLANG_PATH", "The folder of the clang that hipcc runs.", ("rocm-folder",)),
+        Variable(
+            "HIP_DEVICE_LIB_PATH",
+            "The folder of ROCm's device libraries.",
+            ("rocm-folder", "compiler-flags"),
+        ),
+        Variable("CUDA_HOME CUDA_PATH VULKAN_SDK", "The CUDA toolkit and Vulkan SDK to prefer."),
+        Variable("HIPCXX CUDACXX", "The compilers for HIP and for CUDA."),
+        Variable("CC CXX CUDAHOSTCXX", "The compilers for code that runs on the CPU.", ("cmake",)),
+        Variable(
+            "CMAKE_PREFIX_PATH CMAKE_TOOLCHAIN_FILE CFLAGS CXXFLAGS HIPFLAGS CUDAFLAGS LDFLAGS",
+            "CMake reads these. If one changes, llama.cpp is compiled again.",
+            ("cmake",),
+        ),
+        Variable(
+            "HIPCC_COMPILE_FLAGS_APPEND HIPCC_LINK_FLAGS_APPEND NVCC_PREPEND_FLAGS "
+            "NVCC_APPEND_FLAGS NVCC_CCBIN CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH LIBRARY_PATH",
+            "The compilers read these. If one changes, everything is compiled again.",
+            ("compiler-flags",),
+        ),
+        Variable("CMAKE_ARGS", "build --pip replaces it, and warns you. Use -D instead."),
+        Variable("SOURCE_DATE_EPOCH", "build removes it, because it turns off ggml's SIMD code."),
+    ),
+}
+
+
+def names_with(trait: Trait) -> list[str]:
+    rows = (row for rows in VARIABLES.values() for row in rows if trait in row.traits)
+    return [name for row in rows for name in row.names.split()]
+
+
+@functools.cache
+def _pattern_for(trait: Trait) -> re.Pattern[str]:
+    return re.compile("|".join(names_with(trait)).replace("<N>", "[0-9]+"))
+
+
+def variables_with(trait: Trait, env: Mapping[str, str]) -> dict[str, str]:
+    """The part of the environment that has this trait."""
+    return {name: value for name, value in env.items() if _pattern_for(trait).fullmatch(name)}

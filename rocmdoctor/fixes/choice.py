@@ -1,0 +1,79 @@
+"""Chooses the fix for a launch: apply the plan if there is one, or get another build."""
+
+from collections.abc import Sequence
+
+from rocmdoctor.backends.hip.overrides import allowed_targets
+from rocmdoctor.backends.table import BACKENDS
+from rocmdoctor.facts.changes import changes_between, describe_changes
+from rocmdoctor.facts.fix import NO_FIX, Command, Fix, LoadEnv
+from rocmdoctor.facts.targets import chips
+from rocmdoctor.runtime.forecast import Forecast
+from rocmdoctor.runtime.planner import plan
+from rocmdoctor.text.shells import shell_line
+
+
+def fix_that_applies_plan(forecast: Forecast) -> Fix:
+    """Returns the fix that applies the plan. It is empty if no plan changes anything."""
+    if not forecast.plan or not forecast.plan.changes:
+        return NO_FIX
+    program, effect = forecast.program, describe_changes(forecast.plan.changes)
+    options = ["--allow-risky"] if forecast.allow_risky else []
+    if program and (program.kind == "executable" or program.started_by):
+        name = program.called or program.started_by or program.path
+        return Fix.of(
+            "Start the program with this command, and add your own arguments at the end. The "
+            f"command {effect} for this run only.",
+            Command(shell_line(["rocmdoctor", "run", *options, "--", name])),
+        )
+    if program := forecast.named_program:
+        options.append(program.called or program.path)
+    return Fix.of(
+        f"Run this command, which {effect} in the current shell:", LoadEnv(tuple(options))
+    )
+
+
+def fix_without_plan(forecast: Forecast, backend_name: str, gpus: Sequence[int]) -> Fix:
+    """Returns the fix for GPUs that no environment variable can make work with this backend."""
+    machine, program, app = forecast.machine, forecast.program, forecast.app
+    backend = BACKENDS[backend_name]
+    if backend.name == "hip" and program and "vulkan" in program.other_backends:
+        return Fix.of(
+            "Hide the GPU from HIP. The program also has a Vulkan backend, and will then use "
+            "Vulkan:",
+            *changes_between({}, backend.hide_all),
+        )
+    targets = [
+        backend.target_to_build(machine, program, gpu, allow_risky=forecast.allow_risky)
+        for gpu in gpus
+    ]
+    if None not in targets:
+        return Fix.any_of(app.get_build(list(filter(None, targets))), _allow_risky_fix(forecast))
+    real = machine.gpus[gpus[targets.index(None)]].target
+    first_release = chips()[real].rocblas if real in chips() else ""
+    releases = ""
+    if first_release:
+        releases = (
+            f" AMD's own packages have that code since ROCm {first_release}, but the packages of "
+            "your Linux distribution may not."
+        )
+    newer_rocm = Fix.of(
+        f"Install a ROCm whose rocBLAS has code for {real}.{releases} Without that code, the next "
+        "step does not help.",
+        app.get_build([real]),
+    )
+    return Fix.any_of(newer_rocm, app.use_vulkan, _allow_risky_fix(forecast))
+
+
+def _allow_risky_fix(forecast: Forecast) -> Fix:
+    real_targets = {gpu.target for gpu in forecast.machine.gpus}
+    has_risky = any(
+        allowed_targets(real, allow_risky=True) != allowed_targets(real) for real in real_targets
+    )
+    if not has_risky or forecast.allow_risky or forecast.plan:
+        return NO_FIX
+    if not (risky := plan(forecast.machine, forecast.program, allow_risky=True)):
+        return NO_FIX
+    return Fix.of(
+        f"Add --allow-risky, which {describe_changes(risky.changes)}. The program will then "
+        "start, but its results may be wrong."
+    )

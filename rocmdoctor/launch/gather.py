@@ -1,0 +1,107 @@
+"""Gathers the facts about a launch. Everything that a verdict needs is read through this module."""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from rocmdoctor.apps.llama_cpp.arguments import LlamaArgs
+from rocmdoctor.facts.errors import (
+    CannotStartError,
+    InputError,
+    ProgramNotFoundError,
+    from_os_error,
+)
+from rocmdoctor.facts.finding import Finding
+from rocmdoctor.facts.launch import CommandLine, Facts, Launch
+from rocmdoctor.launch.model_files import (
+    model_on_command_line,
+    prompt_on_command_line,
+    read_model_file,
+)
+from rocmdoctor.launch.reader import Reader, in_folder
+from rocmdoctor.launch.resolve import find_program
+from rocmdoctor.launch.subject import (
+    read_command_program,
+    read_installed_program,
+    read_named_program,
+)
+from rocmdoctor.launch.wrappers import look_through_wrappers
+
+if TYPE_CHECKING:
+    from rocmdoctor.snapshots.files import Snapshot
+
+
+def gather(launch: Launch, reader: Reader | None = None) -> Facts:
+    """Raises CannotStartError if the first word of the launch's `argv` cannot be started."""
+    reader = reader or Reader()
+    with in_folder(launch.folder):
+        launch_in_folder = launch._replace(folder=launch.folder and ".")
+        if launch.argv:
+            facts = _facts_for_command(launch_in_folder, reader)
+        else:
+            facts = _facts_for_name(launch_in_folder, reader)
+    return facts._replace(launch=launch)
+
+
+def gather_from_snapshots(snapshots: Sequence["Snapshot"], launch: Launch) -> list[Facts]:
+    """Returns the facts for each snapshot. If the launch names a program, it is read locally."""
+    if launch.program:
+        facts = gather(launch, Reader([snapshot.machine for snapshot in snapshots]))
+        return [facts._replace(machine=snapshot.machine) for snapshot in snapshots]
+    # The snapshot's program is on another machine. A local file with the same path would be a
+    # different file, so the model is read without the program.
+    model = read_model_file(launch.model, None) if launch.model else None
+    return [snapshot.facts._replace(launch=launch, model=model) for snapshot in snapshots]
+
+
+def _facts_for_name(launch: Launch, reader: Reader) -> Facts:
+    machine = reader.machines(launch)[0]
+    if launch.program is None:
+        program = read_installed_program(launch, reader)
+    else:
+        program = read_named_program(launch.program, launch, reader)
+    model = read_model_file(launch.model, program) if launch.model else None
+    return Facts(machine, program, model=model)
+
+
+def _facts_for_command(launch: Launch, reader: Reader) -> Facts:
+    path = _find_executable(launch, reader)
+    outermost = CommandLine((path, *launch.argv[1:]), path, launch.env)
+    command = look_through_wrappers(outermost, launch, reader)
+    inner = launch._replace(env=command.env)
+    if launch.program and "/" in launch.program:
+        # The user's path is relative to the folder before any wrapper changed it.
+        inner = inner._replace(program=os.path.abspath(launch.program))
+    with in_folder(command.folder):
+        if inner.program:
+            facts = _facts_for_name(inner, reader)
+        else:
+            facts = _facts_for_inner_command(command, inner, reader)
+        facts = facts._replace(command=command)
+        args = LlamaArgs.of_launch(facts)
+        model, prompt = model_on_command_line(args, facts.program), prompt_on_command_line(args)
+    return facts._replace(model=model, prompt=prompt)
+
+
+def _facts_for_inner_command(command: CommandLine, launch: Launch, reader: Reader) -> Facts:
+    machine = reader.machines(launch)[0]
+    as_typed = command._replace(words=launch.argv)  # A fix repeats the name that the user typed.
+    try:
+        return Facts(machine, read_command_program(as_typed, launch, reader))
+    except (InputError, OSError) as error:
+        # The kernel may be able to run a file that rocmdoctor cannot read, so only warn.
+        message = f"rocmdoctor could not check the program: {error}"
+        problem = Finding("not-checked", "warning", message)
+        return Facts(machine, problems=(problem,))
+
+
+def _find_executable(launch: Launch, reader: Reader) -> str:
+    try:
+        path = os.fspath(find_program(launch.argv[0], launch, reader))
+    except ProgramNotFoundError as error:
+        raise CannotStartError(error, is_missing=True) from error
+    except OSError as error:
+        raise CannotStartError(from_os_error(error), is_missing=False) from error
+    if not os.path.isfile(path) or not os.access(path, os.X_OK):
+        raise CannotStartError(InputError(f"{path} is not an executable file."), is_missing=False)
+    return path

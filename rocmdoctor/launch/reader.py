@@ -1,0 +1,61 @@
+"""Reads the machine and programs, and reads each of them only once."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from rocmdoctor.binaries.program import load_program
+from rocmdoctor.facts.access import machine_as_seen_by
+from rocmdoctor.facts.launch import Launch
+from rocmdoctor.facts.machine import Machine
+from rocmdoctor.facts.program import Program
+from rocmdoctor.probes.machine import probe
+from rocmdoctor.store.provenance import wrong_results_on
+
+
+class Reader:
+    """Caches what it reads.
+
+    If `machines` is given, they are used instead of this machine. `root` and `thorough` are
+    passed to `probe`.
+    """
+
+    def __init__(
+        self, machines: Sequence[Machine] = (), *, root: Path | None = None, thorough: bool = False
+    ) -> None:
+        self._given_machines, self._root, self._thorough = machines, root, thorough
+        self._probed_machines: dict[object, Machine] = {}
+        self._programs: dict[object, Program] = {}
+
+    def machines(self, launch: Launch) -> Sequence[Machine]:
+        if self._given_machines:
+            return self._given_machines
+        if (key := frozenset(launch.env.items())) not in self._probed_machines:
+            self._probed_machines[key] = probe(self._root, launch.env, thorough=self._thorough)
+        machine = self._probed_machines[key]
+        return [machine_as_seen_by(launch.user, machine) if launch.user else machine]
+
+    def program(self, path: str, launch: Launch) -> Program:
+        # What a program loads depends on its environment and on the folder in which it starts.
+        key = (path, launch.folder, _current_folder(), frozenset(launch.env.items()))
+        if key not in self._programs:
+            program = load_program(path, launch)
+            self._programs[key] = replace(program, wrong_results_on=wrong_results_on(path))
+        return self._programs[key]
+
+
+def in_folder(folder: str | None) -> contextlib.AbstractContextManager[object]:
+    """Changes to the launch's folder, because its relative paths start there.
+
+    It does nothing for ".", because the current folder may be deleted or closed to this user.
+    """
+    return contextlib.nullcontext() if folder in (None, ".") else contextlib.chdir(folder or ".")
+
+
+def _current_folder() -> str | None:
+    try:
+        return os.getcwd()
+    except OSError:
+        return None

@@ -1,0 +1,87 @@
+"""Reads facts about the kernel, the amdgpu module, the distribution, containers and WSL."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from rocmdoctor.facts.machine import Host
+from rocmdoctor.probes.linux import kfd
+from rocmdoctor.probes.linux.devices import device_file
+from rocmdoctor.system.small_files import names_in, read_number, read_text
+
+_SECURE_BOOT = "sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
+_BLOCKING_ARGUMENT = re.compile(
+    r"nomodeset|amdgpu\.modeset=0|"
+    r"(modprobe\.blacklist|module_blacklist|rd\.driver\.blacklist)=(.*,)?amdgpu(,.*)?"
+)
+_BLOCKING_LINE = re.compile(
+    r"^[ \t]*(blacklist[ \t]+amdgpu|install[ \t]+amdgpu[ \t]+\S*/(true|false))\s*(#.*)?$",
+    re.MULTILINE,
+)
+
+
+def read_host(root: Path, env: Mapping[str, str]) -> Host:
+    is_this_machine = root == Path("/")
+    banner = re.match(r"Linux version (\S+)", read_text(root / "proc/version") or "")
+    kernel = read_text(root / "proc/sys/kernel/osrelease") or (banner[1] if banner else None)
+    has_dxg = os.path.exists(root / "dev/dxg")
+    module = root / "sys/module/amdgpu"
+    has_topology = kfd.nodes_folder(root) is not None
+    modules = read_text(root / "proc/modules") or ""
+    loaded = has_topology or os.path.isdir(module) or bool(re.search(r"(?m)^amdgpu ", modules))
+    return Host(
+        system="wsl" if has_dxg or "microsoft" in (kernel or "").lower() else "linux",
+        kernel=kernel and kernel[:100],
+        distribution=_distribution(root),
+        container=_container(root, env if is_this_machine else {}),
+        secure_boot=_secure_boot(root),
+        amdgpu_loaded=loaded,
+        amdgpu_version=read_text(module / "version"),
+        amdgpu_is_dkms=os.path.isdir(root / "var/lib/dkms/amdgpu"),
+        amdgpu_blocked_by=_amdgpu_blocked_by(root),
+        amdgpu_noretry=read_number(module / "parameters/noretry"),
+        has_topology=has_topology,
+        kfd=device_file(root, "/dev/kfd") if os.path.isdir(root / "dev") else None,
+        has_dxg=has_dxg,
+        # Another root may contain only sys/, dev/ and proc/, so assume that the library exists.
+        has_dxcore=os.path.exists(root / "usr/lib/wsl/lib/libdxcore.so") or not is_this_machine,
+        withheld_gpus=kfd.count_withheld_gpus(root),
+    )
+
+
+def _distribution(root: Path) -> tuple[str, ...]:
+    release = read_text(root / "etc/os-release") or read_text(root / "usr/lib/os-release") or ""
+    values = dict(re.findall(r"^(ID|ID_LIKE)=(.*)$", release, re.MULTILINE))
+    return tuple(re.findall(r"[\w.-]+", f"{values.get('ID', '')} {values.get('ID_LIKE', '')}")[:8])
+
+
+def _container(root: Path, env: Mapping[str, str]) -> str | None:
+    groups = read_text(root / "proc/1/cgroup") or ""
+    if "KUBERNETES_SERVICE_HOST" in env or "kubepods" in groups:
+        return "kubernetes"
+    if os.path.exists(root / "run/.containerenv") or "libpod" in groups:
+        return "podman"
+    if os.path.exists(root / ".dockerenv") or "docker" in groups:
+        return "docker"
+    if os.path.isdir(root / ".singularity.d"):
+        return "apptainer"
+    named = env.get("container") or read_text(root / "run/systemd/container") or ""
+    return named if re.fullmatch(r"[a-z-]{1,32}", named) and named != "wsl" else None
+
+
+def _secure_boot(root: Path) -> bool | None:
+    variable = read_text(root / _SECURE_BOOT)
+    return variable.endswith("\x01") if variable else None
+
+
+def _amdgpu_blocked_by(root: Path) -> str | None:
+    for argument in (read_text(root / "proc/cmdline") or "").split():
+        if _BLOCKING_ARGUMENT.fullmatch(argument):
+            return argument
+    for folder in ("etc/modprobe.d", "run/modprobe.d", "usr/lib/modprobe.d"):
+        for name in names_in(root / folder):
+            text = read_text(root / folder / name) if name.endswith(".conf") else None
+            if _BLOCKING_LINE.search(text or ""):
+                return f"/{folder}/{name}"
+    return None

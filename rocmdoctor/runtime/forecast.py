@@ -1,0 +1,43 @@
+"""A machine and a program, together with what the predictor and the planner say about them."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from rocmdoctor.apps.app import App
+from rocmdoctor.apps.table import app_of
+from rocmdoctor.facts.machine import Machine
+from rocmdoctor.facts.outcomes import Plan, Prediction
+from rocmdoctor.facts.program import Program
+from rocmdoctor.runtime.planner import plan
+from rocmdoctor.runtime.predict import predict
+
+
+@dataclass(frozen=True)
+class Forecast:
+    machine: Machine
+    program: Program | None
+    prediction: Prediction  # What happens if nothing is changed.
+    plan: Plan | None
+    allow_risky: bool
+
+    @classmethod
+    def of(cls, machine: Machine, program: Program | None, allow_risky: bool) -> Self:
+        card_vendors = {gpu.vendor for gpu in machine.gpus if not gpu.integrated}
+        if program and program.kind == "installed" and card_vendors == {"nvidia"}:
+            program = None  # An installed rocBLAS says nothing about NVIDIA cards.
+        found = plan(machine, program, allow_risky=allow_risky)
+        return cls(machine, program, predict(machine, program), found, allow_risky)
+
+    @property
+    def named_program(self) -> Program | None:
+        """The user's own program. None if only the installed rocBLAS is checked."""
+        return self.program if self.program and self.program.kind != "installed" else None
+
+    @property
+    def app(self) -> App:
+        return app_of(self.program)
+
+    @property
+    def planned(self) -> Prediction:
+        """The prediction with the plan applied, or the unchanged prediction if there is no plan."""
+        return self.plan.prediction if self.plan else self.prediction

@@ -1,0 +1,1 @@
+"""The builds and packages that rocmdoctor has stored, and their records."""

@@ -1,0 +1,44 @@
+"""Finds stored builds. `run` must start quickly, so this reads no records and imports little."""
+
+from pathlib import Path
+
+import platformdirs
+
+from rocmdoctor.store.provenance import RECORD
+
+
+def builds_folder() -> Path:
+    return platformdirs.user_data_path("rocmdoctor") / "builds"
+
+
+def stored_builds() -> list[Path]:
+    """Returns the folders of all stored builds, newest first by the file time of their records."""
+    dated = []
+    for record in builds_folder().glob(f"[!.]*/{RECORD}"):
+        try:
+            dated.append((record.stat().st_mtime_ns, record.parent))
+        except OSError:  # Another process has just removed the build.
+            continue
+    return [folder for _, folder in sorted(dated, reverse=True)]
+
+
+def named_builds(name_or_id: str) -> list[Path]:
+    """Returns the build folders that match an id or a backend such as hip, newest first."""
+    return [f for f in stored_builds() if name_or_id in (f.name, f.name.rpartition("-")[0])]
+
+
+def bin_folders_of_builds(name_or_id: str) -> list[Path]:
+    """Returns the bin folders of the matching builds. A wheel build has no bin folder."""
+    return [folder / "bin" for folder in named_builds(name_or_id) if (folder / "bin").is_dir()]
+
+
+def stored_programs(*names: str) -> list[Path]:
+    """Returns one program from each stored build, newest build first.
+
+    That program is the first of `names` that the build contains.
+    """
+    found = (
+        next(filter(Path.is_file, (folder / "bin" / name for name in names)), None)
+        for folder in stored_builds()
+    )
+    return list(filter(None, found))

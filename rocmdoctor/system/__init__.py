@@ -1,0 +1,24 @@
+"""The code that differs between operating systems.
+
+Each system has a Python package with the same four modules. Import a module from here, as in
+`from rocmdoctor.system import processes`, to get the version for the current system.
+"""
+
+import importlib
+import os
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rocmdoctor.system.posix import libraries, outputs, processes, supervision
+
+__all__ = ["libraries", "outputs", "processes", "supervision"]
+
+# The key is os.name. Windows has no modules of its own yet, because its commands only read files.
+_PACKAGES = {"posix": "rocmdoctor.system.posix", "nt": "rocmdoctor.system.posix"}
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module(f"{_PACKAGES[os.name]}.{name}")

@@ -1,0 +1,1 @@
+"""The modules of rocmdoctor.system for Linux and other POSIX systems."""

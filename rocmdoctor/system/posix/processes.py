@@ -1,0 +1,105 @@
+"""Runs external commands with a time limit and limited memory, and ends their child processes."""
+
+import contextlib
+import os
+import selectors
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import IO, Any
+
+from rocmdoctor.facts.errors import DoctorError
+from rocmdoctor.system.results import Argv, Completed
+from rocmdoctor.text.shells import shell_line
+
+KEPT_OUTPUT_BYTES = 8 << 20
+_POLL_SECONDS = 0.1
+_WAIT_AFTER_KILL_SECONDS = 2
+
+
+@contextlib.contextmanager
+def running_process(
+    argv: Argv, *, grace: int = 0, **options: Any
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """Starts a command. It and its children are killed when the block or this process ends.
+
+    `grace` is the number of seconds between SIGTERM and SIGKILL. A build tool needs this time to
+    end the jobs that it runs in other process groups.
+    """
+    terminate = f"kill -s TERM 0; sleep {grace};" if grace else ""
+    # The guard is a shell that kills the process group when its input pipe closes. Only this
+    # process holds the pipe, so the guard also works if this process gets SIGKILL.
+    with subprocess.Popen(
+        ["/bin/sh", "-c", f"trap '' TERM; read _; {terminate} kill -s KILL 0"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env={"PATH": os.environ.get("PATH", "") + os.pathsep + os.defpath},
+        process_group=0,
+    ) as guard:
+        try:
+            child = subprocess.Popen(
+                argv, **{"stdin": subprocess.DEVNULL, **options}, process_group=guard.pid
+            )
+        except OSError as error:
+            message = f"rocmdoctor could not start {os.fspath(argv[0])}: {error.strerror}."
+            raise DoctorError(message) from error
+        try:
+            yield child
+        finally:
+            guard.communicate()
+            child.kill()  # The child may have left the process group.
+            for pipe in filter(None, (child.stdout, child.stderr)):
+                pipe.close()
+            # A process stuck in a GPU driver cannot be killed, so do not wait for ever.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(_WAIT_AFTER_KILL_SECONDS)
+
+
+def run_tool(
+    argv: Argv,
+    *,
+    timeout: float | None,
+    env: Mapping[str, str] | None = None,
+    cwd: str | os.PathLike[str] | None = None,
+    on_output: Callable[[bytes], None] | None = None,
+    grace: int = 0,
+) -> Completed:
+    """Runs a command and waits for it.
+
+    If `on_output` is given, stderr is merged into stdout, and `on_output` gets each chunk at once.
+    """
+    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+    stderr = subprocess.STDOUT if on_output else subprocess.PIPE
+    with running_process(
+        argv, grace=grace, env=env, cwd=cwd, stdout=subprocess.PIPE, stderr=stderr
+    ) as child:
+        kept = {pipe: bytearray() for pipe in (child.stdout, child.stderr) if pipe}
+        for pipe, chunk in _read_chunks(child, list(kept), deadline):
+            kept[pipe] += chunk
+            del kept[pipe][:-KEPT_OUTPUT_BYTES]
+            if on_output:
+                on_output(chunk)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.wait(None if timeout is None else max(deadline - time.monotonic(), 0))
+        status = child.returncode
+    out, err, *_ = [*(data.decode(errors="replace") for data in kept.values()), ""]
+    return Completed(shell_line(argv), status, out, err)
+
+
+def _read_chunks(
+    child: "subprocess.Popen[bytes]", pipes: list[IO[bytes]], deadline: float
+) -> Iterator[tuple[IO[bytes], bytes]]:
+    with selectors.DefaultSelector() as selector:
+        for pipe in pipes:
+            selector.register(pipe, selectors.EVENT_READ, pipe)
+        while selector.get_map() and time.monotonic() < deadline:
+            exited = child.poll() is not None
+            ready = selector.select(_POLL_SECONDS)
+            if exited and not ready:
+                return  # The command has ended, but one of its children still holds the pipes.
+            for key, _ in ready:
+                if chunk := os.read(key.fd, 1 << 16):
+                    yield key.data, chunk
+                else:
+                    selector.unregister(key.fileobj)

@@ -1,0 +1,40 @@
+"""Reads the kernel's small text files, which may be missing, unreadable or malformed."""
+
+import os
+import re
+from pathlib import Path
+
+_MAX_CHARACTERS = 1 << 20
+
+
+def read_text(path: str | Path) -> str | None:
+    try:
+        # Without O_NONBLOCK, opening or reading would hang if the path is a pipe.
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        with open(descriptor, encoding="utf-8-sig", errors="replace") as file:
+            return file.read(_MAX_CHARACTERS).strip()
+    except (OSError, TypeError):  # Reading a pipe that has no data yet raises TypeError.
+        return None
+
+
+def read_number(path: str | Path) -> int | None:
+    """Reads a decimal number, or a hexadecimal number that starts with 0x."""
+    found = re.fullmatch(r"(-?[0-9]{1,20})|(0x[0-9a-fA-F]{1,16})", read_text(path) or "")
+    return int(found[0], 10 if found[1] else 16) if found else None
+
+
+def read_properties(path: str | Path) -> dict[str, int]:
+    """Reads lines of the form `key value`, as in KFD's files and /proc/meminfo."""
+    pairs = re.findall(r"^ *(\w+):?[ \t]+([0-9]{1,20})\b", read_text(path) or "", re.MULTILINE)
+    return {key: int(value) for key, value in pairs}
+
+
+def names_in(folder: str | Path) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []
+
+
+def numeric_names_in(folder: str | Path) -> list[int]:
+    return sorted(int(name) for name in names_in(folder) if re.fullmatch(r"[0-9]{1,9}", name))

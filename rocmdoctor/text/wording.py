@@ -1,0 +1,34 @@
+"""Formats sizes and lists for messages, and makes untrusted text safe to show in a terminal."""
+
+from collections.abc import Iterable
+
+MIB = 1 << 20
+GIB = 1 << 30
+
+
+def printable(text: str) -> str:
+    """Replaces control characters, including newlines, with escape sequences."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def size_text(size: float) -> str:
+    if size >= GIB:
+        return f"{size / GIB:.1f}".removesuffix(".0") + " GiB"
+    return f"{size / MIB:.0f} MiB" if size >= MIB else f"{size / 1024:.0f} KiB"
+
+
+def listing(items: Iterable[str], conjunction: str = "and") -> str:
+    """Joins the items as in "a, b and c". Duplicates are removed."""
+    *others, last = list(dict.fromkeys(items)) or ["nothing"]
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
+
+
+def sentence(clause: str) -> str:
+    return f"{clause[:1].upper()}{clause[1:]}."
+
+
+def file_name(path: str) -> str:
+    """Returns the last part of a POSIX or Windows path. Logs and snapshots can contain both."""
+    return path.replace("\\", "/").rstrip("/").rpartition("/")[2]

@@ -1,0 +1,153 @@
+import shlex
+from dataclasses import replace
+
+import pytest
+
+from rocmdoctor.apps.llama_cpp.arguments import LlamaArgs
+from rocmdoctor.checks.assess import assess
+from rocmdoctor.facts.program import Program
+from tests.machines import about_to_run, llama, machine
+
+OVERRIDE, HIP = "HSA_OVERRIDE_GFX_VERSION", "HIP_VISIBLE_DEVICES"
+
+
+def decision(gpus, arguments="", program=None, **env):
+    facts = about_to_run(machine(gpus, **env), program or llama(), *shlex.split(arguments))
+    return assess(facts).decision
+
+
+def corrected_command(found):
+    """Returns the variable that the corrected command sets, and the program's arguments."""
+    setting, _, command = found.findings[0].fix.rpartition("$ ")[2].partition(" rocmdoctor run -- ")
+    return setting, command.partition(" ")[2]
+
+
+def outcome(found):
+    """Returns the variables that `run` sets. If it declines, the corrected arguments or None."""
+    if not found.declines:
+        return found.plan.set
+    return corrected_command(found)[1] if found.findings[0].id == "devices-renumbered" else None
+
+
+@pytest.mark.parametrize(
+    ("gpus", "arguments", "env", "sets"),
+    [
+        ("gfx1201", "", {}, None),
+        ("gfx1201", "-p --help", {}, None),
+        ("gfx1150", "", {OVERRIDE: "11.0.0"}, None),
+        ("gfx950", "", {}, None),
+        ("gfx1201", "--version", {}, {}),
+        ("gfx1201", "--device none", {}, {}),
+        ("gfx1201", "--n_gpu_layers 0", {}, {HIP: "-1"}),
+        ("gfx1201", "-ngl 0 -ngl 99", {}, None),
+        ("gfx1201", "--device Vulkan0", {}, {}),
+        ("gfx803", "--device none", {OVERRIDE: "10.3.0"}, {}),
+        ("gfx1100 gfx1201", "--device ROCm1", {}, None),
+        ("gfx1036 gfx1100", "--device ROCm0", {}, {HIP: "0", f"{OVERRIDE}_1": "10.3.0"}),
+        ("gfx1031", "-ngl 0", {}, {OVERRIDE: "10.3.0"}),
+        ("gfx1031", "--list-devices", {}, {OVERRIDE: "10.3.0"}),
+        ("gfx1036 gfx1100", "--list-devices", {}, {}),
+        ("gfx1036 gfx1031", "--list-devices", {}, {OVERRIDE: "10.3.0"}),
+        ("gfx1201", "-sm none -mg -1", {}, {}),
+        ("gfx1100 gfx1036", "-dev ROCm0,ROCm1 -ts 9,1", {}, {f"{OVERRIDE}_2": "10.3.0"}),
+        ("gfx1100 gfx1036", "-devd ROCm1", {}, {f"{OVERRIDE}_2": "10.3.0"}),
+        ("gfx1201", "", {HIP: ""}, {}),
+        ("gfx1201", "", {HIP: "", OVERRIDE: "bad"}, {}),
+        ("", "", {}, {}),
+    ],
+)
+def test_run_sets_variables_or_declines(gpus, arguments, env, sets):
+    assert outcome(decision(gpus, arguments, **env)) == sets
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        Program("/bin/true"),
+        Program("/bin/llama-cli", other_backends=("vulkan",)),
+        llama(guessed_for="/bin/sh"),
+    ],
+)
+def test_run_starts_a_program_unchanged_if_it_sees_no_hip_code_in_it(program):
+    assert outcome(found := decision("gfx1201", program=program, **{OVERRIDE: "11.0.0"})) == {}
+    assert found.plan.changes == ()
+
+
+@pytest.mark.parametrize(
+    ("gpus", "arguments", "corrected"),
+    [
+        ("gfx1036 gfx1100", "-dev ROCm1 -n 1", "-n 1 -dev ROCm0"),
+        ("gfx1036 gfx1100", "--device rocm1/ROCm1", "--device rocm0/ROCm0"),
+        ("gfx1036 gfx1100", "-ot ffn=ROCm1 -devd ROCm1", "-ot ffn=ROCm0 -devd ROCm0"),
+        ("gfx1036 gfx1100", "--main-gpu 1", "--main-gpu 0"),
+        ("gfx1036 gfx1100", "-ts 0,1", "-ts 1"),
+        ("gfx1036 gfx1100", "-mg 0", None),
+        ("gfx1201 gfx1100 gfx1030", "-ts 1,2,3 -mg 2", "-mg 1 -ts 2,3"),
+        ("gfx1100 gfx1201", "-dev ROCm0", None),
+        ("gfx1100 gfx1201", "-ts 1,0", None),
+        ("gfx1100 gfx1201", "-dev ROCm0,ROCm1", "-dev ROCm0"),
+        ("gfx1031 gfx1100", "-dev ROCm1", None),
+        ("gfx1100 gfx1150", "-dev ROCm0,ROCm1", "-dev ROCm0"),
+        ("gfx1201 gfx1100 gfx1030", "-dev ROCm0,ROCm1 -ts 1,3 -mg 1", "-mg 0 -ts 3 -dev ROCm0"),
+    ],
+)
+def test_run_corrects_gpu_numbers_that_the_plan_changes(gpus, arguments, corrected):
+    found = decision(gpus, arguments)
+    assert found.declines == bool(corrected)
+    if corrected:
+        setting, rest = corrected_command(found)
+        assert rest == corrected
+        assert not decision(gpus, rest, **dict([setting.split("=")])).declines
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "declines"),
+    [
+        ("llama-quantize", "a b", False),
+        ("llama-fit-params", "-m a", False),
+        ("ollama", "list", False),
+        ("ollama", "serve", True),
+    ],
+)
+def test_run_starts_a_tool_that_runs_no_gpu_code(name, arguments, declines):
+    program = replace(llama(), path=f"/bin/{name}")
+    assert decision("gfx1201", arguments, program).declines == declines
+
+
+@pytest.mark.parametrize(
+    ("gpus", "arguments", "expected"),
+    [
+        ("gfx1031", "-dev auto", {OVERRIDE: "10.3.0"}),
+        ("gfx1031", "-dev ROCm0 -dev none", {OVERRIDE: "10.3.0"}),
+        ("gfx1201", "-ngl 99 -ngl 0", None),
+        ("gfx1201", "-ngl 0,0", {HIP: "-1"}),
+        ("gfx1036 gfx1100 gfx1100", "-ts 1/1,3/1", {HIP: "1,2"}),
+        ("gfx1201 gfx1100 gfx1100", "-ts 0/1/1 -ts 0/3/1", "-ts 1/1,3/1"),
+        ("gfx1201 gfx1100 gfx1100", "-sm none -mg 1,2", "-sm none -mg 0,1"),
+        ("gfx1036 gfx1100 gfx1100", "-dev ROCm1,ROCm1/ROCm2", "-dev ROCm0,ROCm0/ROCm1"),
+    ],
+)
+def test_run_considers_every_trial_of_llama_bench(gpus, arguments, expected):
+    bench = replace(llama(), path="/bin/llama-bench")
+    assert outcome(decision(gpus, arguments, bench)) == expected
+
+
+def test_run_only_warns_about_renumbering_if_it_guessed_the_program():
+    guess = replace(llama(guessed_for="/bin/timeout"), uses_ggml=False)
+    found = decision("gfx1036 gfx1100", "9 llama-cli -dev ROCm1", guess)
+    assert (found.plan.set, found.findings[0].id) == ({HIP: "1"}, "devices-renumbered")
+
+
+@pytest.mark.parametrize(
+    ("line", "model", "context"),
+    [
+        ("python3 -u -m llama_cpp.server --model a.gguf", "a.gguf", None),
+        ("uv run python -m uvicorn app:app", None, None),
+        ("python app.py -m a.gguf", "a.gguf", None),
+        ("taskset -c 0-3 numactl -m 0 build/bin/llama-server -c 512", None, "512"),
+        ("./start.sh -c 8 -m models/llama", "models/llama", "8"),
+    ],
+)
+def test_the_options_of_a_wrapper_are_not_read_as_llama_cpp_options(line, model, context):
+    args = LlamaArgs.of(line.split(), {}, is_wrapped=True)
+    assert (args.value("-m", "--model"), args.value("-c")) == (model, context)
