@@ -9,6 +9,7 @@ from dataclasses import replace
 from rocmdoctor.binaries import elf, plugins
 from rocmdoctor.binaries.blob import open_blob
 from rocmdoctor.binaries.code import read_code
+from rocmdoctor.binaries.ggml_release import read_ggml_release
 from rocmdoctor.binaries.glibc_linker import Loaded, Process, read_dynamic
 from rocmdoctor.binaries.missing import NVIDIA_LIBRARY, missing_library, vendor_of
 from rocmdoctor.binaries.opening import open_plugins
@@ -228,6 +229,7 @@ def _program_of(process: Process) -> Program:
         skips_igpus=uses_ggml and _skips_igpus(process.find("libggml-base")),
         unread=tuple(dict.fromkeys(process.unread)),
         rocm_files=tuple(_rocm_files(process)),
+        ggml=read_ggml_release(process) if uses_ggml else None,
     )
 
 

@@ -10,6 +10,7 @@ import typer
 from rocmdoctor.cli import output
 from rocmdoctor.cli.options import (
     AllowRisky,
+    Gpus,
     Json,
     Markdown,
     ProgramName,
@@ -70,6 +71,7 @@ def command(
             "--cache-type-v", "-ctv", purpose="Set the type of the values in the KV cache."
         ),
     ] = None,
+    gpus: Gpus = None,
     root: Root = None,
     snapshots: Snapshots = None,
     allow_risky: AllowRisky = False,
@@ -107,7 +109,7 @@ def command(
         )
     settings = {"-c": context, "-ngl": layers, "-ctk": key_type, "-ctv": value_type}
     options = tuple(word for name, value in settings.items() if value for word in (name, value))
-    launch = Launch(os.environ, program=program)
+    launch = Launch(os.environ, program=program, gpus=tuple(gpus or ()))
     if model:
         launch = launch._replace(model=str(model), model_options=options)
 

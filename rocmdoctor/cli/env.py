@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from rocmdoctor.cli import output
-from rocmdoctor.cli.options import AllowRisky, ProgramName, require_linux
+from rocmdoctor.cli.options import AllowRisky, Gpus, ProgramName, require_linux
 from rocmdoctor.facts.finding import as_warning, has_error
 
 EXAMPLES = (
@@ -23,6 +23,7 @@ def command(
         Literal["sh", "fish", "docker", "compose", "systemd"],
         typer.Option("--format", help="Print the settings in this format."),
     ] = "sh",
+    gpus: Gpus = None,
     allow_risky: AllowRisky = False,
 ) -> None:
     """Print the GPU settings for a shell, a container or a service."""
@@ -32,7 +33,7 @@ def command(
     from rocmdoctor.fixes.env_formats import FORMATS
     from rocmdoctor.launch.gather import gather
 
-    facts = gather(Launch(os.environ, program=program))
+    facts = gather(Launch(os.environ, program=program, gpus=tuple(gpus or ())))
     verdict = assess(facts, allow_risky=allow_risky)
     findings = verdict.findings
     if verdict.plan:  # The plan is printed even if `run` would refuse to start the program.

@@ -25,6 +25,15 @@ AllowRisky = Annotated[
         help="Also use values of HSA_OVERRIDE_GFX_VERSION that may give wrong results.",
     ),
 ]
+Gpus = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--gpu",
+        metavar="GPU",
+        help="Use only this GPU. Give its number in rocmdoctor check, its PCI address, its UUID,"
+        " its target or a part of its name. You can repeat this option.",
+    ),
+]
 Root = Annotated[
     Path | None,
     typer.Option("--root", metavar="DIR", help="Read sys/, dev/ and proc/ from DIR instead of /."),

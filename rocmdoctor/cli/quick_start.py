@@ -9,7 +9,7 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-_TEXT_TYPES = (str, str | None, list[str])
+_TEXT_TYPES = (str, str | None, list[str], list[str] | None)
 
 
 class QuickParsing:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rocmdoctor.cli import output
-from rocmdoctor.cli.options import AllowRisky, require_linux
+from rocmdoctor.cli.options import AllowRisky, Gpus, require_linux
 from rocmdoctor.facts.errors import CannotStartError, InputError
 
 if TYPE_CHECKING:
@@ -57,6 +57,7 @@ def command(
             " PROGRAM is a script that starts the real program.",
         ),
     ] = None,
+    gpus: Gpus = None,
     allow_risky: AllowRisky = False,
 ) -> None:
     """Start a program with the environment variables that the GPU needs."""
@@ -67,7 +68,9 @@ def command(
     from rocmdoctor.launch.gather import gather
     from rocmdoctor.system import supervision
 
-    launch = Launch(supervision.original_environment(), tuple(words), plan_for)
+    launch = Launch(
+        supervision.original_environment(), tuple(words), plan_for, gpus=tuple(gpus or ())
+    )
     facts = gather(launch)
     assert facts.command
     plan, findings, declines = assess(facts, allow_risky=allow_risky).decision

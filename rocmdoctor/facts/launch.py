@@ -28,6 +28,7 @@ class Launch(NamedTuple):
     origin: Origin = "shell"
     model: str | None = None  # A model to check, if there is no command line that names one.
     model_options: tuple[str, ...] = ()  # llama.cpp's options for that model, such as -c 4096.
+    gpus: tuple[str, ...] = ()  # The GPUs that the user chose with --gpu, as they were typed.
 
 
 class CommandLine(NamedTuple):

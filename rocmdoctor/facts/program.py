@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from rocmdoctor.facts.ggml_release import GgmlRelease
 from rocmdoctor.facts.machine import Vendor
 from rocmdoctor.text.wording import file_name
 
@@ -22,6 +23,7 @@ class Image:
 
     target: str
     version: int | None = None  # The version of the code object, PTX or cubin (87 means 8.7).
+    compression: str | None = None  # How an image in a CUDA fat binary is compressed, such as zstd.
 
 
 @dataclass(frozen=True)
@@ -154,6 +156,7 @@ class Program:
     rocm_files: tuple[str, ...] = ()  # ROCm's core libraries, with links resolved.
     has_launcher: bool = False  # It is started by a package's launcher, which makes its own plan.
     wrong_results_on: tuple[str, ...] = ()  # The chips on which its build's smoke test failed.
+    ggml: GgmlRelease | None = None  # Which release of ggml it uses, if it uses ggml.
 
     @property
     def name(self) -> str:

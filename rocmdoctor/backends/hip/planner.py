@@ -20,6 +20,7 @@ from rocmdoctor.backends.hip.overrides import (
     parse_override,
     soundness,
 )
+from rocmdoctor.backends.hip.wrong_code import wrong_code_reason
 from rocmdoctor.backends.interface import Env, PlanRequest
 from rocmdoctor.facts.changes import without_variables
 from rocmdoctor.facts.outcomes import Device, Plan, Prediction, Rejection
@@ -175,6 +176,9 @@ class HipPlanner:
         option = _option_name(agent.real, claim)
         if not devices:
             self._reject(option, "the HIP runtime would not list the GPU")
+            return False
+        if reason := wrong_code_reason(self.machine, self.program, devices[0]):
+            self._reject(option, reason)
             return False
         lacking = [gap.name for gap in devices[0].gaps]
         if not is_native:

@@ -1,0 +1,8 @@
+"""Which release of ggml and llama.cpp a program is. Snapshots store these fields."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class GgmlRelease:
+    version: str | None = None  # ggml's own version, such as 0.27.0.
