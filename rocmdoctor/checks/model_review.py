@@ -25,51 +25,62 @@ class ModelFit(NamedTuple):
 
 
 class ModelReview(NamedTuple):
-    findings: list[Finding]
+    findings: list[Finding]  # What is true of the launch. `check` shows these.
+    reasons: list[Finding]  # What `run` shows. It declines only for an error among these.
     fit: ModelFit | None = None
 
     def merged_with(self, findings: Iterable[Finding]) -> list[Finding]:
-        """Merges the findings. A problem with the model replaces a warning with the same id."""
-        ids = {finding.id for finding in self.findings if finding.severity != "info"}
-        kept = (f for f in findings if f.severity != "warning" or f.id not in ids)
-        return worst_first([*kept, *self.findings])
+        return _merged(findings, self.findings)
+
+    def merged_with_reasons(self, reasons: Iterable[Finding]) -> list[Finding]:
+        return _merged(reasons, self.reasons)
+
+
+def _merged(others: Iterable[Finding], about_model: list[Finding]) -> list[Finding]:
+    """A problem with the model replaces a warning with the same id."""
+    ids = {finding.id for finding in about_model if finding.severity != "info"}
+    kept = (f for f in others if f.severity != "warning" or f.id not in ids)
+    return worst_first([*kept, *about_model])
 
 
 def review_model(facts: Facts, forecast: Forecast, args: LlamaArgs) -> ModelReview:
-    """For `run`, errors become warnings, except for damage that llama.cpp would not notice."""
-    if not facts.command:
-        return _review(facts.model, forecast, args)
-    try:
-        review = _review(facts.model, forecast, args)
-    except InputError:  # An option has a wrong value, and the program itself will say so.
-        review = ModelReview([])
-    program = forecast.program
-    is_certainly_llama = program and program.uses_ggml and not program.guessed_for
-    damage = (
-        facts.model.problem if is_certainly_llama and facts.model and facts.model.model else None
-    )
-    prompt_findings = check_prompt(*facts.prompt) if facts.prompt else []
-    findings = [
+    """`run` only warns, except about damage that llama.cpp would not notice."""
+    file, program = facts.model, forecast.program
+    findings, fit = [file.problem] if file and file.problem else [], None
+    if file and file.model:
+        try:
+            more, fit = _review(file, file.model, forecast, args)
+            findings += more
+        except InputError as error:
+            if not facts.command:
+                raise
+            message = f"rocmdoctor did not check whether the model fits in memory. {error}"
+            findings.append(Finding("not-checked", "info", message, cure=error.finding.cure))
+    findings += check_prompt(*facts.prompt) if facts.prompt else []
+    if facts.command and not (program and program.uses_ggml and not program.guessed_for):
+        # A script may change the folder or the arguments before it starts llama.cpp.
+        findings = [*map(as_warning, findings)]
+    damage = file.problem if file and file.model else None
+    reasons = [
         finding if finding is damage else as_warning(finding)
-        for finding in [*review.findings, *prompt_findings]
+        for finding in findings
         if finding.severity != "info"
     ]
-    return ModelReview(findings, review.fit)
+    return ModelReview(findings, reasons, fit)
 
 
-def _review(file: ModelFile | None, forecast: Forecast, args: LlamaArgs) -> ModelReview:
-    findings = [file.problem] if file and file.problem else []
-    if not file or not (model := file.model):
-        return ModelReview(findings)
+def _review(
+    file: ModelFile, model: Model, forecast: Forecast, args: LlamaArgs
+) -> tuple[list[Finding], ModelFit]:
     program = forecast.program
     options = fit_options(args, program.name if program else "")
     fit = fit_for(forecast, model, args)
-    findings += check_model(model)
+    findings = [*check_model(model)]
     if program and file.program_lacks_architecture and not args.has("--override-kv"):
         findings.append(unknown_architecture(model, program))
     has_fit_option = bool(program and _has_fit_option(program, file))
     findings += check_fit(model, fit, options, forecast.machine, has_fit_option=has_fit_option)
-    return ModelReview(findings, ModelFit(model, options, fit))
+    return findings, ModelFit(model, options, fit)
 
 
 def _has_fit_option(program: Program, file: ModelFile) -> bool:
