@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from rocmdoctor.cli import output
+from rocmdoctor.cli.check_words import CheckArguments, ProgramWords
 from rocmdoctor.cli.options import (
     AllowRisky,
     Gpus,
@@ -24,14 +25,16 @@ from rocmdoctor.facts.finding import has_error
 
 if TYPE_CHECKING:
     from rocmdoctor.checks.verdict import Verdict
-    from rocmdoctor.facts.launch import Launch
+    from rocmdoctor.facts.launch import Facts, Launch
 
 EXAMPLES = (
     "rocmdoctor check",
     "rocmdoctor check llama-server --model model.gguf",
+    "rocmdoctor check -- llama-server -m model.gguf -c 8192 -fa on",
     "rocmdoctor check llama-server --markdown",
     "rocmdoctor check --from snapshots/",
 )
+COMMAND_CLASS = CheckArguments
 
 
 def _model_option(*names: str, purpose: str) -> "typer.models.OptionInfo":
@@ -42,6 +45,7 @@ def _model_option(*names: str, purpose: str) -> "typer.models.OptionInfo":
 
 
 def command(
+    typed: typer.Context,
     program: ProgramName = None,
     model: Annotated[
         Path | None,
@@ -95,44 +99,42 @@ def command(
     markdown: Markdown = False,
 ) -> None:
     """Check whether a program will run on the GPU, and how to fix it."""
-    from rocmdoctor.checks.assess import assess
-    from rocmdoctor.facts.launch import Launch
-    from rocmdoctor.launch.gather import gather, gather_from_snapshots
+    from rocmdoctor.cli.check_launch import facts_for_snapshots, facts_of, launch_of, verdict_of
     from rocmdoctor.launch.reader import Reader
 
+    words: ProgramWords = typed.obj or ProgramWords()
     require_one_format(as_json, markdown)
     if root and snapshots:
         raise InputError("--root and --from cannot be used together.")
-    if program or not snapshots:
+    if program or words.argv or not snapshots:
         require_linux(
             "Checking a program's files" if snapshots else "Without --from, 'rocmdoctor check'"
         )
     settings = {"-c": context, "-ngl": layers, "-ctk": key_type, "-ctv": value_type}
-    options = tuple(word for name, value in settings.items() if value for word in (name, value))
-    launch = Launch(os.environ, program=program, gpus=tuple(gpus or ()))
-    if model:
-        launch = launch._replace(model=str(model), model_options=options)
+    sizes = tuple(word for name, value in settings.items() if value for word in (name, value))
+    launch = launch_of(os.environ, program, str(model) if model else None, sizes, words)
+    launch = launch._replace(gpus=tuple(gpus or ()))
 
     if snapshots and (len(snapshots) > 1 or snapshots[0].is_dir()):
         _check_fleet(snapshots, launch, allow_risky, as_json, markdown)
     if snapshots:
         from rocmdoctor.snapshots.files import read_snapshot
 
-        (facts,) = gather_from_snapshots([read_snapshot(snapshots[0])], launch)
+        (facts,) = facts_for_snapshots([read_snapshot(snapshots[0])], launch)
     else:
-        facts = gather(launch, Reader(root=root, thorough=verbose))
-    verdict = assess(facts, allow_risky=allow_risky)
+        facts = facts_of(launch, Reader(root=root, thorough=verbose))
+    verdict = verdict_of(facts, (*words.options, *sizes), allow_risky)
     if markdown:
         from rocmdoctor.cli.markdown import write_report
         from rocmdoctor.cli.verdict_view import verdict_blocks
 
         write_report(verdict_blocks(verdict))
     else:
-        _show(verdict, launch, why or verbose, verbose, as_json)
+        _show(verdict, facts, why or verbose, verbose, as_json)
     output.finish(verdict.findings)
 
 
-def _show(verdict: "Verdict", launch: "Launch", why: bool, verbose: bool, as_json: bool) -> None:
+def _show(verdict: "Verdict", facts: "Facts", why: bool, verbose: bool, as_json: bool) -> None:
     from rocmdoctor.runtime.planner import rejected_options
 
     rejected = None
@@ -143,7 +145,7 @@ def _show(verdict: "Verdict", launch: "Launch", why: bool, verbose: bool, as_jso
     if as_json:
         from rocmdoctor.cli.json_output.check import check_json
 
-        has_model = launch.model is not None
+        has_model = facts.model is not None
         output.write_json(check_json(verdict, rejected, has_model=has_model, with_sources=verbose))
         return
     from rocmdoctor.cli import verdict_view
@@ -159,7 +161,7 @@ def _show(verdict: "Verdict", launch: "Launch", why: bool, verbose: bool, as_jso
     if conclusion := verdict_view.conclusion(verdict):
         if verdict.findings:
             output.line()
-        output.paragraph(conclusion, ("ok     ", "bold green"))
+        verdict_view.show_conclusion(conclusion)
 
 
 def _check_fleet(
@@ -169,13 +171,13 @@ def _check_fleet(
     from rocmdoctor.checks.fleet import Assessor
     from rocmdoctor.cli.fleet_view import report_fleet
     from rocmdoctor.facts.targets import target_order
-    from rocmdoctor.launch.gather import gather_from_snapshots
+    from rocmdoctor.cli.check_launch import facts_for_snapshots
     from rocmdoctor.runtime.build_targets import targets_to_build
     from rocmdoctor.snapshots.folders import read_usable_snapshots
 
     snapshots, unread_files = read_usable_snapshots(paths)
     assessor, verdicts, targets = Assessor(allow_risky), {}, set[str]()
-    for stored, facts in zip(snapshots, gather_from_snapshots(snapshots, launch), strict=True):
+    for stored, facts in zip(snapshots, facts_for_snapshots(snapshots, launch), strict=True):
         verdicts[stored.label] = assessor.assess(facts)
         for backend in vendors_backends(stored.machine):
             blas = stored.installed or stored.program

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from rocmdoctor import __version__
 from rocmdoctor.backends.hip.code import tensile_covers
@@ -105,19 +105,33 @@ def coverage_rows(verdict: Verdict) -> list[list[str]]:
     return [["", *columns], *rows] if columns and rows else []
 
 
-def conclusion(verdict: Verdict) -> str:
-    """Returns the text of the "ok" line. It is empty unless the GPU will work with no error."""
-    program = verdict.program
-    if has_error(verdict.findings) or verdict.prediction.outcome != "gpu" or not program:
-        return ""
-    used = [str(device.gpu) for device in verdict.prediction.used]
+class Conclusion(NamedTuple):
+    """The last line of a report that has no error."""
+
+    text: str
+    is_certain: bool = True  # Only a certain conclusion is called "ok".
+
+
+def conclusion(verdict: Verdict) -> Conclusion | None:
+    """Returns None unless the GPU will work with no error."""
+    program, used = verdict.program, [str(device.gpu) for device in verdict.prediction.used]
+    if has_error(verdict.findings) or verdict.prediction.outcome != "gpu" or not (program and used):
+        return None
     gpus = f"GPU {listing(used)}" if len(used) <= 4 else f"{len(used)} GPUs"
+    is_certain = not program.guessed_for and all(f.id != "not-checked" for f in verdict.findings)
+    limit = "" if is_certain else ", as far as rocmdoctor could check"
     if program.kind == "installed":
-        return (
-            f"The installed ROCm covers {gpus}. To check the GPU code of a program too, run"
-            " 'rocmdoctor check PROGRAM'."
+        text = (
+            f"The installed ROCm covers {gpus}{limit}. To check the GPU code of a program too, "
+            "run 'rocmdoctor check PROGRAM'."
         )
-    return f"{program.name} will load on {gpus}."
+        return Conclusion(text, is_certain)
+    return Conclusion(f"{program.name} will load on {gpus}{limit}.", is_certain)
+
+
+def show_conclusion(found: Conclusion) -> None:
+    label = ("ok     ", "bold green") if found.is_certain else ("likely ", "bold yellow")
+    output.paragraph(found.text, label)
 
 
 def _fits_terminal(rows: list[list[str]]) -> bool:
@@ -198,5 +212,5 @@ def verdict_blocks(verdict: Verdict) -> "list[Block]":
         Facts(facts),
         Table(coverage_rows(verdict)),
         *finding_blocks(verdict.findings),
-        Paragraph(conclusion(verdict)),
+        Paragraph(found.text if (found := conclusion(verdict)) else ""),
     ]

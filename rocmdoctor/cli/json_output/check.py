@@ -12,6 +12,7 @@ from rocmdoctor.cli.json_output.model import ModelJson, model_json
 from rocmdoctor.facts.machine import Gpu, Machine, Vendor
 from rocmdoctor.facts.outcomes import Outcome, Plan, Prediction, Rejection
 from rocmdoctor.facts.program import Program
+from rocmdoctor.runtime.used_devices import UsedDevice, used_devices
 
 
 class GpuJson(TypedDict):
@@ -54,9 +55,17 @@ class DeviceJson(TypedDict):
     loads: bool | None
 
 
+class UsedJson(TypedDict):
+    backend: str
+    name: str
+    pci: str | None
+    gpu: int | None
+
+
 class PredictionJson(TypedDict):
     outcome: Outcome
     devices: list[DeviceJson]
+    used: list[UsedJson]
     error: str | None
     doubts: list[str]
 
@@ -89,7 +98,7 @@ class VerdictJson(OutputJson):
 
 
 class CheckJson(VerdictJson):
-    """--model adds the field `model`, --why adds `rejected`, and --verbose adds `sources`."""
+    """A model adds the field `model`, --why adds `rejected`, and --verbose adds `sources`."""
 
     model: NotRequired[ModelJson | None]
     rejected: NotRequired[list[RejectionJson]]
@@ -108,6 +117,7 @@ def verdict_json(verdict: Verdict) -> VerdictJson:
         prediction=PredictionJson(
             outcome=prediction.outcome,
             devices=_devices_json(prediction),
+            used=_used_json(used_devices(prediction)),
             error=prediction.error,
             doubts=[*prediction.doubts],
         ),
@@ -154,6 +164,10 @@ def _program_json(program: Program) -> ProgramJson:
 
 def _devices_json(prediction: Prediction) -> list[DeviceJson]:
     return [DeviceJson(gpu=d.gpu, target=d.target, loads=d.loads) for d in prediction.devices]
+
+
+def _used_json(devices: Iterable[UsedDevice]) -> list[UsedJson]:
+    return [UsedJson(backend=d.backend, name=d.name, pci=d.pci, gpu=d.gpu) for d in devices]
 
 
 def _plan_json(plan: Plan) -> PlanJson:

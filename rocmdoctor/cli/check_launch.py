@@ -1,0 +1,106 @@
+"""Turns the words that the user gave to `check` into a launch, and that launch into a verdict."""
+
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from rocmdoctor.checks.assess import assess
+from rocmdoctor.checks.verdict import Verdict
+from rocmdoctor.cli.check_words import ProgramWords
+from rocmdoctor.facts.errors import CannotStartError, InputError, ProgramNotFoundError
+from rocmdoctor.facts.finding import Finding, worst_first
+from rocmdoctor.facts.fix import Fix
+from rocmdoctor.facts.launch import Facts, Launch
+from rocmdoctor.facts.outcomes import Prediction
+from rocmdoctor.launch.gather import gather, gather_from_snapshots
+from rocmdoctor.launch.reader import Reader
+from rocmdoctor.text.shells import shell_line
+
+if TYPE_CHECKING:
+    from rocmdoctor.snapshots.files import Snapshot
+
+
+def launch_of(
+    env: Mapping[str, str],
+    program: str | None,
+    model: str | None,
+    sizes: Sequence[str],
+    words: ProgramWords,
+) -> Launch:
+    """`sizes` are the options of llama.cpp that `check` itself declares, such as -c 4096."""
+    if program and is_folder(program, env):
+        from rocmdoctor.launch.folders import program_in_folder
+
+        program = program_in_folder(program) or program
+    options = (*words.options, *sizes)
+    model_option = ("-m", model) if model else ()
+    if words.argv:
+        if options or model:
+            raise InputError(
+                f"{shell_line([*model_option, *options])} stands before --, but it is a part of "
+                "the program's command line.",
+                fix="Move it after the name of the program, which follows --.",
+            )
+        return Launch(env, words.argv, program)
+    if program and (words.options or (sizes and not model)) and _can_be_started(program, env):
+        return Launch(env, (program, *options, *model_option))
+    return Launch(env, program=program, model=model, model_options=options)
+
+
+def is_folder(name: str, env: Mapping[str, str]) -> bool:
+    """A name without a slash means a program on PATH, if there is one."""
+    return os.path.isdir(name) and not shutil.which(name, path=env.get("PATH", os.defpath))
+
+
+def _can_be_started(name: str, env: Mapping[str, str]) -> bool:
+    """False for a library and for a Python package, which have no command line."""
+    from rocmdoctor.launch.resolve import find_program
+
+    try:
+        path = find_program(name, Launch(env), Reader())
+    except ProgramNotFoundError:
+        return False
+    return path.is_file() and ".so" not in path.suffixes
+
+
+def facts_of(launch: Launch, reader: Reader) -> Facts:
+    """A program that cannot be started is a problem among the facts. `run` would stop instead."""
+    try:
+        return gather(launch, reader)
+    except CannotStartError as error:
+        if error.status == 127:
+            raise InputError(str(error), fix=error.finding.cure) from error
+        fix = error.finding.cure or Fix.of("Make the file executable, for example with chmod +x.")
+        problem = replace(error.finding, id="step-failed", cure=fix)
+    try:
+        facts = gather(launch._replace(argv=(), program=launch.program or launch.argv[0]), reader)
+    except (InputError, OSError):
+        facts = Facts(reader.machines(launch)[0])
+    return facts._replace(launch=launch, problems=(problem, *facts.problems))
+
+
+def facts_for_snapshots(snapshots: Sequence["Snapshot"], launch: Launch) -> list[Facts]:
+    if not launch.argv:
+        return gather_from_snapshots(snapshots, launch)
+    facts = facts_of(launch, Reader([snapshot.machine for snapshot in snapshots]))
+    return [facts._replace(machine=snapshot.machine) for snapshot in snapshots]
+
+
+def verdict_of(facts: Facts, options: Sequence[str], allow_risky: bool) -> Verdict:
+    """`options` are the options of llama.cpp that the user wrote among those of `check`."""
+    verdict = assess(facts, allow_risky=allow_risky)
+    if facts.launch.argv and not facts.command:  # The program cannot be started.
+        failure = Prediction("fails", error="Permission denied")
+        verdict = replace(verdict, prediction=failure, plan=None)
+    if options and not facts.model:
+        finding = Finding(
+            "not-checked",
+            "warning",
+            f"rocmdoctor has no model to read, so it did not check how much memory the launch "
+            f"needs with {shell_line(options)}.",
+            cure=Fix.of("Add --model with the path of the model."),
+        )
+        verdict = replace(verdict, findings=worst_first([*verdict.findings, finding]))
+    return verdict

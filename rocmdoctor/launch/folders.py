@@ -1,0 +1,24 @@
+"""Finds the program that stands for a folder with a build of llama.cpp."""
+
+import os
+
+from rocmdoctor.apps.llama_cpp.names import CURRENT_NAMES, PROGRAM_NAME, is_helper
+from rocmdoctor.binaries.llama import is_llama_cpp
+from rocmdoctor.system.small_files import names_in
+
+_PLACES = (".", "bin", "build/bin")
+# All programs of a build load the same GPU code, so the one that most users start is chosen.
+_PREFERRED = ("llama-server", "llama", "llama-cli", "llama-completion", "llama-bench")
+
+
+def program_in_folder(folder: str) -> str | None:
+    """Returns the path of a llama.cpp program in the folder, in its bin or in its build/bin."""
+    for place in _PLACES:
+        parent = os.path.normpath(os.path.join(os.path.abspath(folder), place))
+        names = sorted(names_in(parent), key=lambda name: (is_helper(name), name))
+        others = (name for name in names if PROGRAM_NAME.fullmatch(name))
+        for name in (*_PREFERRED, *CURRENT_NAMES, *others):
+            path = os.path.join(parent, name)
+            if os.path.isfile(path) and (name not in CURRENT_NAMES or is_llama_cpp(path)):
+                return path
+    return None
