@@ -169,9 +169,9 @@ def _check_fleet(
 ) -> NoReturn:
     from rocmdoctor.backends.table import vendors_backends
     from rocmdoctor.checks.fleet import Assessor
+    from rocmdoctor.cli.check_launch import facts_for_snapshots
     from rocmdoctor.cli.fleet_view import report_fleet
     from rocmdoctor.facts.targets import target_order
-    from rocmdoctor.cli.check_launch import facts_for_snapshots
     from rocmdoctor.runtime.build_targets import targets_to_build
     from rocmdoctor.snapshots.folders import read_usable_snapshots
 

@@ -1,6 +1,7 @@
 """Turns the words that the user gave to `check` into a launch, and that launch into a verdict."""
 
 import os
+import re
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -17,6 +18,7 @@ from rocmdoctor.facts.outcomes import Prediction
 from rocmdoctor.launch.gather import gather, gather_from_snapshots
 from rocmdoctor.launch.reader import Reader
 from rocmdoctor.text.shells import shell_line
+from rocmdoctor.text.wording import listing
 
 if TYPE_CHECKING:
     from rocmdoctor.snapshots.files import Snapshot
@@ -94,12 +96,13 @@ def verdict_of(facts: Facts, options: Sequence[str], allow_risky: bool) -> Verdi
     if facts.launch.argv and not facts.command:  # The program cannot be started.
         failure = Prediction("fails", error="Permission denied")
         verdict = replace(verdict, prediction=failure, plan=None)
-    if options and not facts.model:
+    names = listing(word for word in options if re.fullmatch(r"--?[a-zA-Z][\w-]*", word))
+    if names and not facts.model:
         finding = Finding(
             "not-checked",
             "warning",
             f"rocmdoctor has no model to read, so it did not check how much memory the launch "
-            f"needs with {shell_line(options)}.",
+            f"needs with {names}.",
             cure=Fix.of("Add --model with the path of the model."),
         )
         verdict = replace(verdict, findings=worst_first([*verdict.findings, finding]))
