@@ -96,13 +96,13 @@ def verdict_of(facts: Facts, options: Sequence[str], allow_risky: bool) -> Verdi
     if facts.launch.argv and not facts.command:  # The program cannot be started.
         failure = Prediction("fails", error="Permission denied")
         verdict = replace(verdict, prediction=failure, plan=None)
-    names = listing(word for word in options if re.fullmatch(r"--?[a-zA-Z][\w-]*", word))
+    names = [word for word in options if re.fullmatch(r"--?[a-zA-Z][\w-]*", word)]
     if names and not facts.model:
         finding = Finding(
             "not-checked",
             "warning",
             f"rocmdoctor has no model to read, so it did not check how much memory the launch "
-            f"needs with {names}.",
+            f"needs with {listing(names)}.",
             cure=Fix.of("Add --model with the path of the model."),
         )
         verdict = replace(verdict, findings=worst_first([*verdict.findings, finding]))
