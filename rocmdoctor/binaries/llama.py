@@ -21,6 +21,21 @@ def mentions_fit_option(program: Program) -> bool:
     return _contains_string(program.path, b"LLAMA_ARG_FIT")
 
 
+def reads_config_files(program: Program) -> bool:
+    """Older builds ignore config.ini."""
+    return _contains_string(_option_parser_file(program), b"/etc/llama.cpp/config.ini")
+
+
+def knows_hub_cache(program: Program) -> bool:
+    """Older builds keep their downloads in a folder of their own."""
+    return _contains_string(_option_parser_file(program), b"HF_HUB_CACHE")
+
+
+def _option_parser_file(program: Program) -> str:
+    common = (path for path in program.libraries if file_name(path).startswith("libllama-common."))
+    return next(common, program.path)
+
+
 def is_llama_cpp(path: str) -> bool:
     """Whether the program links llama.cpp's library, or has it built in.
 

@@ -72,6 +72,21 @@ class Prompt(NamedTuple):
     file: str | None = None  # The file that it was read from.
 
 
+class IniFile(NamedTuple):
+    """A config file or a preset file of llama.cpp."""
+
+    path: str
+    sections: Mapping[str, Mapping[str, str]]
+
+
+class OptionDefaults(NamedTuple):
+    """The places besides the command line from which llama.cpp takes its options."""
+
+    env: Mapping[str, str] = MappingProxyType({})  # For a launch without a command line.
+    config_files: tuple[IniFile, ...] = ()  # In the order in which llama.cpp reads them.
+    preset_file: IniFile | None = None
+
+
 class Facts(NamedTuple):
     """Everything that `assess` needs. `gather` reads it."""
 
@@ -82,6 +97,7 @@ class Facts(NamedTuple):
     model: "ModelFile | None" = None
     prompt: Prompt | None = None
     problems: tuple[Finding, ...] = ()  # These describe the things that could not be read.
+    option_defaults: OptionDefaults = OptionDefaults()
 
     def after(self, changes: Changes) -> "Facts":
         """The facts once a plan's changes are made.

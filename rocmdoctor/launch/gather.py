@@ -18,6 +18,7 @@ from rocmdoctor.launch.model_files import (
     prompt_on_command_line,
     read_model_file,
 )
+from rocmdoctor.launch.option_files import with_option_defaults
 from rocmdoctor.launch.reader import Reader, in_folder
 from rocmdoctor.launch.resolve import find_program
 from rocmdoctor.launch.subject import (
@@ -40,14 +41,19 @@ def gather(launch: Launch, reader: Reader | None = None) -> Facts:
             facts = _facts_for_command(launch_in_folder, reader)
         else:
             facts = _facts_for_name(launch_in_folder, reader)
+            if launch.program:
+                facts = _with_default_options(facts._replace(launch=launch))
     return facts._replace(launch=launch)
 
 
 def gather_from_snapshots(snapshots: Sequence["Snapshot"], launch: Launch) -> list[Facts]:
     """Returns the facts for each snapshot. If the launch names a program, it is read locally."""
     if launch.program:
-        facts = gather(launch, Reader([snapshot.machine for snapshot in snapshots]))
-        return [facts._replace(machine=snapshot.machine) for snapshot in snapshots]
+        # This machine's config files and variables say nothing about the snapshots' machines.
+        with in_folder(launch.folder):
+            reader = Reader([snapshot.machine for snapshot in snapshots])
+            facts = _facts_for_name(launch._replace(folder=launch.folder and "."), reader)
+        return [facts._replace(machine=snapshot.machine, launch=launch) for snapshot in snapshots]
     # The snapshot's program is on another machine. A local file with the same path would be a
     # different file, so the model is read without the program.
     model = read_model_file(launch.model, None) if launch.model else None
@@ -64,6 +70,14 @@ def _facts_for_name(launch: Launch, reader: Reader) -> Facts:
     return Facts(machine, program, model=model)
 
 
+def _with_default_options(facts: Facts) -> Facts:
+    """Even without a command line, variables and config files give options and may name a model."""
+    facts = with_option_defaults(facts, facts.launch.env)
+    if facts.launch.model:
+        return facts
+    return facts._replace(model=model_on_command_line(LlamaArgs.of_launch(facts), facts.program))
+
+
 def _facts_for_command(launch: Launch, reader: Reader) -> Facts:
     path = _find_executable(launch, reader)
     outermost = CommandLine((path, *launch.argv[1:]), path, launch.env)
@@ -77,7 +91,7 @@ def _facts_for_command(launch: Launch, reader: Reader) -> Facts:
             facts = _facts_for_name(inner, reader)
         else:
             facts = _facts_for_inner_command(command, inner, reader)
-        facts = facts._replace(command=command)
+        facts = with_option_defaults(facts._replace(launch=launch, command=command), command.env)
         args = LlamaArgs.of_launch(facts)
         model, prompt = model_on_command_line(args, facts.program), prompt_on_command_line(args)
     return facts._replace(model=model, prompt=prompt)

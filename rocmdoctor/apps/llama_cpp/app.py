@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from rocmdoctor.apps import engines
 from rocmdoctor.apps.app import App
-from rocmdoctor.apps.llama_cpp.names import is_helper
+from rocmdoctor.apps.llama_cpp.names import launches_kernels
 from rocmdoctor.facts.fix import Command, Fix
+from rocmdoctor.facts.program import Program
 from rocmdoctor.text.shells import shell_line
 
 _FROM_CHECKOUT = ("rocmdoctor", "build", "--source", ".")
@@ -15,6 +16,10 @@ _FROM_PIP = ("rocmdoctor", "build", "--pip", "llama-cpp-python")
 def _build_command(build: Sequence[str], targets: Sequence[str]) -> Command:
     options = ["--target", ",".join(dict.fromkeys(targets))] if targets else []
     return Command(shell_line([*build, *options]))
+
+
+def _launches_kernels(program: Program, arguments: tuple[str, ...]) -> bool:
+    return launches_kernels(program.name, arguments)
 
 
 LLAMA_CPP = App(
@@ -29,7 +34,7 @@ LLAMA_CPP = App(
         "Use Vulkan, which does not need ROCm. Run this command in the llama.cpp source folder:",
         Command(shell_line([*_FROM_CHECKOUT, "--backend", "vulkan"])),
     ),
-    launches_kernels=lambda program, _arguments: not is_helper(program.name),
+    launches_kernels=_launches_kernels,
 )
 
 LLAMA_CPP_PYTHON = App(

@@ -1,94 +1,170 @@
-"""The options on a llama.cpp command line."""
+"""The options of a llama.cpp launch, wherever they were set.
 
-from collections.abc import Mapping, Sequence
+llama.cpp applies its config files first, then its variables, and then the command line.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
-from rocmdoctor.apps.llama_cpp.names import PROGRAM_NAME
-from rocmdoctor.facts.launch import Facts
+from rocmdoctor.apps.llama_cpp.names import PROGRAM_NAME, tool_of
+from rocmdoctor.apps.llama_cpp.options import (
+    DEVICE,
+    DOWNLOADS_MODEL,
+    GPU_LAYERS,
+    KNOWN_TOOLS,
+    MAIN_GPU,
+    MAY_NAME_DEVICES,
+    MODEL,
+    ONLY_PRINTS,
+    SPLIT_MODE,
+    TENSOR_SPLIT,
+    TEXT_OPTIONS,
+    Option,
+    option_named,
+)
+from rocmdoctor.apps.llama_cpp.settings import (
+    OFF,
+    ON,
+    Setting,
+    from_config,
+    from_preset,
+    from_variables,
+)
+from rocmdoctor.facts.launch import Facts, IniFile
 from rocmdoctor.text.wording import file_name
 
-# A package's launcher gets these lists too. See builders/package/launcher_options.py.
-# The value of these options is free text, which may itself look like an option.
-TEXT_OPTIONS = (
-    *("-p", "--prompt", "-sys", "--system-prompt", "-r", "--reverse-prompt"),
-    *("--in-prefix", "--in-suffix", "--grammar", "--chat-template"),
-)
-# With any of these options, the program only prints something and exits.
-ONLY_PRINTS = (
-    *("-h", "--help", "--usage", "--version", "--list-devices"),
-    *("--completion-bash", "--license", "-cl", "--cache-list"),
-)
-# The value of these options may contain the name of a device, such as ROCm1.
-MAY_NAME_DEVICES = (
-    *("-devd", "--device-draft", "--spec-draft-device"),
-    *("-ot", "--override-tensor", "-otd", "--override-tensor-draft"),
-)
-# With any of these options, the program downloads its model. -m only says where to save it.
-DOWNLOADS_MODEL = ("-hf", "-hfr", "--hf-repo", "-mu", "--model-url", "-dr", "--docker-repo")
-
-
-class Option(NamedTuple):
-    names: tuple[str, ...]
-    variable: str  # The environment variable that holds the option's default value.
-
-
-DEVICE = Option(("--device", "-dev"), "LLAMA_ARG_DEVICE")
-MAIN_GPU = Option(("--main-gpu", "-mg"), "LLAMA_ARG_MAIN_GPU")
-TENSOR_SPLIT = Option(("--tensor-split", "-ts"), "LLAMA_ARG_TENSOR_SPLIT")
-SPLIT_MODE = Option(("--split-mode", "-sm"), "LLAMA_ARG_SPLIT_MODE")
-GPU_LAYERS = Option(("-ngl", "--gpu-layers", "--n-gpu-layers"), "LLAMA_ARG_N_GPU_LAYERS")
+__all__ = [
+    "DEVICE",
+    "DOWNLOADS_MODEL",
+    "GPU_LAYERS",
+    "MAIN_GPU",
+    "MAY_NAME_DEVICES",
+    "ONLY_PRINTS",
+    "SPLIT_MODE",
+    "TENSOR_SPLIT",
+    "TEXT_OPTIONS",
+    "LlamaArgs",
+    "Option",
+]
 
 
 class LlamaArgs(NamedTuple):
+    """One name of an option stands for all its spellings, if options.py lists it."""
+
     words: tuple[str, ...] = ()
-    env: Mapping[str, str] = MappingProxyType({})  # For the LLAMA_ARG_* defaults.
+    env: Mapping[str, str] = MappingProxyType({})  # The environment that the program gets.
     start: int = 0  # The words before this position belong to a wrapper or to Python.
-    # True for llama-bench, which runs one trial for each value of an option and reads no variables.
-    has_trials: bool = False
+    tool: str = ""  # Today's name of the program. It is llama-server for `llama serve` too.
+    config_files: tuple[IniFile, ...] = ()
+    preset_file: IniFile | None = None  # The file that --models-preset names.
+    preset: str = ""  # The section of that file that applies. See `for_each_model`.
 
     @classmethod
     def of(cls, argv: Sequence[str], env: Mapping[str, str], *, is_wrapped: bool) -> "LlamaArgs":
         names = [file_name(word) for word in argv]
         start = _wrapped_program_position(names) if is_wrapped else 0
-        is_bench = names[start] == "llama-bench" or names[start : start + 2] == ["llama", "bench"]
-        return cls(tuple(argv[1:]), {} if is_bench else env, start, is_bench)
+        return cls(tuple(argv[1:]), env, start, tool_of(names[start], argv[start + 1 :]))
 
     @classmethod
     def of_launch(cls, facts: Facts) -> "LlamaArgs":
-        if not (command := facts.command):
-            return cls(facts.launch.model_options)
-        is_wrapped = not facts.program or facts.program.path != command.path
-        return cls.of([command.path, *command.arguments], command.env, is_wrapped=is_wrapped)
+        program, command, defaults = facts.program, facts.command, facts.option_defaults
+        if command:
+            is_wrapped = not program or program.path != command.path
+            args = cls.of([command.path, *command.arguments], command.env, is_wrapped=is_wrapped)
+            if program and facts.launch.program and not args.tool.startswith("llama-"):
+                args = args._replace(tool=tool_of(program.name, command.arguments))
+        else:
+            # Without a command line, the `llama` program is judged as the server.
+            tool = tool_of(program.name, ["serve"]) if program else ""
+            args = cls(facts.launch.model_options, defaults.env, tool=tool)
+        if program and program.kind == "package":  # Python's packages have their own options.
+            args = args._replace(env={})
+        return args._replace(config_files=defaults.config_files, preset_file=defaults.preset_file)
+
+    @property
+    def has_trials(self) -> bool:
+        """llama-bench runs one trial for each value of an option, and reads no defaults."""
+        return self.tool == "llama-bench"
+
+    @property
+    def is_router(self) -> bool:
+        """A server without a model starts another server for each model that a client asks for."""
+        names = (*MODEL.names, *DOWNLOADS_MODEL)
+        return self.tool == "llama-server" and not any(map(self.value, names))
+
+    def for_each_model(self) -> list["LlamaArgs"]:
+        """Returns a router's options for each section of --models-preset, or else just itself."""
+        if not self.preset_file or self.preset:
+            return [self]
+        # [*] alone applies to the models of the cache and of --models-dir.
+        sections = dict.fromkeys(["*", *self.preset_file.sections])
+        return [self._replace(preset=section) for section in sections]
 
     def positions(self, *names: str) -> list[int]:
-        """Finds these options. llama.cpp reads --n_gpu_layers as --n-gpu-layers."""
+        """Finds exactly these words. llama.cpp reads --n_gpu_layers as --n-gpu-layers."""
         found, is_text = [], False
         for position, word in enumerate(self.words[self.start :], self.start):
-            option = word.replace("_", "-") if word.startswith("--") else word
+            option = _with_hyphens(word)
             if not is_text and option in names:
                 found.append(position)
             is_text = not is_text and option in TEXT_OPTIONS
         return found
 
+    def settings(self, *names: str, variable: str = "") -> list[Setting]:
+        """Returns each place that gives this option, in the order in which llama.cpp reads them."""
+        option = next(filter(None, map(option_named, names)), Option(names))
+        other_names = tuple(name for name in names if name not in option.negations)
+        option = option._replace(
+            names=(*option.names, *other_names), variable=option.variable or variable
+        )
+        given = list(self._from_words(option))
+        lacks_option = option.tools and self.tool in KNOWN_TOOLS and self.tool not in option.tools
+        if self.has_trials or lacks_option:
+            return given
+        if self.preset_file and self.preset and not given:
+            given = list(from_preset(option, self.preset_file, self.preset))
+        in_files = (setting for file in self.config_files for setting in from_config(option, file))
+        return [*in_files, *from_variables(option, self.env), *given]
+
+    def _from_words(self, option: Option) -> Iterator[Setting]:
+        for at in self.positions(*option.names, *option.negations):
+            word, following = self.words[at], self.words[at + 1 : at + 2]
+            if option.is_flag:
+                # llama-bench writes 0 or 1 after a flag.
+                is_cancelled = self.has_trials and following == ("0",)
+                is_on = (_with_hyphens(word) in option.negations) == is_cancelled
+                yield Setting(ON if is_on else OFF, "argument", word, position=at)
+            elif following:
+                yield Setting(following[0], "argument", word, position=at)
+
     def has(self, *names: str) -> bool:
-        return bool(self.positions(*names))
+        """Whether any of these options is in effect. A later negation cancels a flag."""
+        return any(map(self._is_in_effect, names))
+
+    def _is_in_effect(self, name: str) -> bool:
+        option = option_named(name)
+        if option and option.is_flag:
+            return self.value(name) == (OFF if name in option.negations else ON)
+        return bool(self.positions(name) or any(self.values(name)))
 
     def value(self, *names: str, variable: str = "") -> str | None:
-        """Returns the last value given, which is the one that llama.cpp keeps."""
-        given = self._given_values(names)
-        return given[-1] if given else self.env.get(variable)
+        """Returns the last value, which is the one that llama.cpp keeps.
+
+        The value of a flag is "on" or "off". `variable` is for an option that options.py lacks.
+        """
+        settings = self.settings(*names, variable=variable)
+        return settings[-1].value if settings else None
+
+    def values(self, *names: str) -> list[str]:
+        """Returns every value of an option whose values add up, such as -ot and --lora."""
+        return [setting.value for setting in self.settings(*names)]
 
     def trials(self, option: Option) -> list[str]:
         """Returns each value that the program will run with. It is empty without the option."""
         if self.has_trials:
-            return [
-                trial for value in self._given_values(option.names) for trial in value.split(",")
-            ]
+            return [trial for value in self.values(*option.names) for trial in value.split(",")]
         return list(filter(None, [self.value(*option.names, variable=option.variable)]))
-
-    def _given_values(self, names: tuple[str, ...]) -> list[str]:
-        return [self.words[at + 1] for at in self.positions(*names) if at + 1 < len(self.words)]
 
     def replaced(self, names: tuple[str, ...], value: str) -> "LlamaArgs":
         """Returns the arguments with this option at the end. An empty value removes the option."""
@@ -100,18 +176,24 @@ class LlamaArgs(NamedTuple):
 
     @property
     def gpu_layers(self) -> str | None:
-        return self.value(*GPU_LAYERS.names, variable=GPU_LAYERS.variable)
+        return self.value(*GPU_LAYERS.names)
 
     @property
     def offloads_no_layers(self) -> bool:
-        return set(self.trials(GPU_LAYERS)) == {"0"}
+        return all(set(each.trials(GPU_LAYERS)) == {"0"} for each in self.for_each_model())
 
     @property
     def device_lists(self) -> list[str]:
         """The --device value of each trial: device names, "none", or "auto" if it is not given."""
+        if self.preset_file and not self.preset:
+            return [devices for each in self.for_each_model() for devices in each.device_lists]
         if set(self.trials(SPLIT_MODE)) == {"none"} and set(self.trials(MAIN_GPU)) == {"-1"}:
             return ["none"]
         return self.trials(DEVICE) or ["auto"]
+
+
+def _with_hyphens(word: str) -> str:
+    return word.replace("_", "-") if word.startswith("--") else word
 
 
 def _wrapped_program_position(names: Sequence[str]) -> int:
