@@ -90,4 +90,6 @@ def _not_checked(path: str, reason: str) -> Finding:
 
 
 def _refused(reason: str, fix: str) -> Finding:
-    return Finding("bad-input", "error", f"llama.cpp will stop, because {reason}.", cure=Fix.of(fix))
+    return Finding(
+        "bad-input", "error", f"llama.cpp will stop, because {reason}.", cure=Fix.of(fix)
+    )
