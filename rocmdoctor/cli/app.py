@@ -66,7 +66,7 @@ def build_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
         settings = getattr(module, "CONTEXT", None)
         register = app.command(
             name,
-            cls=PlainArguments,
+            cls=getattr(module, "COMMAND_CLASS", PlainArguments),
             short_help=module.command.__doc__,
             epilog=_epilog(module.EXAMPLES),
             context_settings=settings,
