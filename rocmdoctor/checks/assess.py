@@ -47,6 +47,7 @@ def assess(facts: Facts, *, allow_risky: bool = False) -> Verdict:
         final_findings(findings),
         decision._replace(findings=final_findings(reasons)),
         model,
+        facts.command,
     )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from rocmdoctor.facts.finding import Finding
+from rocmdoctor.facts.launch import CommandLine
 from rocmdoctor.facts.outcomes import Plan
 from rocmdoctor.runtime.forecast import Forecast
 
@@ -25,3 +26,5 @@ class Verdict(Forecast):
     findings: list[Finding]
     decision: Decision
     model: "ModelFit | None" = None
+    # The command that `run` starts. Its options have the GPU numbers of the decision's plan.
+    command: CommandLine | None = None
