@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from rocmdoctor.apps.llama_cpp.arguments import LlamaArgs
+from rocmdoctor.apps.llama_cpp.devices import program_with_options
 from rocmdoctor.backends.hip.overrides import SAFE_GRADES, soundness
 from rocmdoctor.checks.decision import decide, only_prints
 from rocmdoctor.checks.table import Examination
@@ -15,8 +16,9 @@ from rocmdoctor.fixes.origins import with_origin_advice
 
 def assess(facts: Facts, *, allow_risky: bool = False) -> Verdict:
     """Raises InputError if llama.cpp would not accept one of the launch's `model_options`."""
-    original = Examination.of(facts.machine, facts.program, allow_risky)
     args = LlamaArgs.of_launch(facts)
+    facts = facts._replace(program=program_with_options(facts.program, args))
+    original = Examination.of(facts.machine, facts.program, allow_risky)
     decision = decide(original, facts, args)
     launched, notes = _after_package_launcher(original)
     findings, reasons, model = [*launched.findings, *notes], list(decision.findings), None
@@ -26,10 +28,10 @@ def assess(facts: Facts, *, allow_risky: bool = False) -> Verdict:
         review = review_model(facts, launched, args)
         findings, reasons, model = (
             review.merged_with(findings),
-            review.merged_with(reasons),
+            review.merged_with_reasons(reasons),
             review.fit,
         )
-        decision = decision._replace(declines=decision.declines or has_error(review.findings))
+        decision = decision._replace(declines=decision.declines or has_error(review.reasons))
 
     def final_findings(found: list[Finding]) -> list[Finding]:
         origin = facts.launch.origin
