@@ -55,6 +55,7 @@ CHECKS: tuple[Callable[[Case], Iterable[Finding]], ...] = (
     general.guessed_program,
     general.not_checked,
 )
+_LOADING_CHECKS = (libraries.missing_library,)
 
 
 class Examination(Case):
@@ -62,7 +63,12 @@ class Examination(Case):
 
     @functools.cached_property
     def findings(self) -> list[Finding]:
-        findings = [finding for check in CHECKS for finding in _run_check(check, self)]
+        # The other checks say what will still be wrong once the program can be loaded.
+        findings = [
+            finding
+            for check in CHECKS
+            for finding in _run_check(check, self if check in _LOADING_CHECKS else self.repaired)
+        ]
         if self.prediction.outcome == "fails" and not has_error(findings):
             message = f'{self.subject} will probably stop with "{self.prediction.error}".'
             findings.append(
@@ -70,15 +76,24 @@ class Examination(Case):
             )
         return worst_first(findings)
 
+    @functools.cached_property
+    def repaired(self) -> "Examination":
+        """The examination of the program as it is loaded after the repair, if there is one."""
+        if not (self.program and self.repair):
+            return self
+        program = self.program.after(self.repair.changes)
+        return Examination.of(self.machine, program, self.allow_risky)
+
     def after(self, plan: Plan) -> "Examination":
         """Returns the examination of the same launch with the plan's changes applied."""
         if not plan.changes:
             return self
         machine = replace(self.machine, env=plan.apply(self.machine.env))
+        program = self.program and self.program.after(plan.changes)
         if plan is self.plan:  # Skip the planner, because it would find nothing more to change.
             found = plan.prediction
-            return Examination(machine, self.program, found, Plan(found), self.allow_risky)
-        return Examination.of(machine, self.program, self.allow_risky)
+            return Examination(machine, program, found, Plan(found), self.allow_risky)
+        return Examination.of(machine, program, self.allow_risky)
 
 
 def _run_check(check: Callable[[Case], Iterable[Finding]], case: Case) -> list[Finding]:

@@ -1,9 +1,12 @@
 """A program, as read from its files. Snapshots store these fields, so never rename one."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
+from rocmdoctor.facts.fix import SetEnv
 from rocmdoctor.facts.ggml_release import GgmlRelease
+from rocmdoctor.facts.load_problems import LoadProblem, describe_problem
 from rocmdoctor.facts.machine import Vendor
 from rocmdoctor.text.wording import file_name
 
@@ -90,7 +93,19 @@ class TensileFolder:
     variable: FolderVariable | None = None  # The variable that selected this folder, if any.
     default: "TensileFolder | None" = None  # The folder that is used without that variable.
     shared_index: bool = False  # The folder has an index file that names no target.
-    incomplete: tuple[str, ...] = ()  # The targets with an empty index or without kernel files.
+    # The targets that have an index, but lack sound files for products of 16-bit numbers.
+    incomplete: tuple[str, ...] = ()
+    # For each target, some files that are missing or damaged. They may be for other products.
+    bad_files: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class BadTempFolder:
+    """The folder for temporary files, if HIP cannot use it to compile its built-in kernels."""
+
+    path: str
+    kind: Literal["missing", "read-only", "full"]
+    variable: str | None = None  # The variable that selected this folder, if any.
 
 
 @dataclass(frozen=True)
@@ -104,11 +119,12 @@ class HipRuntime:
     hsa_version: str | None = None  # The version of the HSA runtime's library, such as 1.13.0.
     # Its comgr library cannot compile SPIR-V. This is checked only if the program contains SPIR-V.
     refuses_spirv: bool = False
+    bad_temp_folder: BadTempFolder | None = None
 
 
 @dataclass(frozen=True)
 class MissingLibrary:
-    """A library that the program needs and that was not found.
+    """A library that the program needs, and that is missing or cannot be used.
 
     If `fatal` is True, the program cannot start. Otherwise it runs without one GPU backend.
     """
@@ -118,10 +134,30 @@ class MissingLibrary:
     fatal: bool
     vendor: Vendor | None = None  # The vendor whose GPUs cannot be used without the library.
     found_in: str | None = None  # A folder that has the library but is not on the search path.
+    kind: LoadProblem = "missing"
+    path: str | None = None  # The file that was found and cannot be used.
+    detail: str = ""  # The version or the symbol that is lacking, or the target of a link.
+    variable: str | None = None  # The variable that made the dynamic linker choose that file.
 
     @property
     def backend(self) -> str | None:
         return _BACKEND_OF_VENDOR[self.vendor] if self.vendor else None
+
+    @property
+    def description(self) -> str:
+        return describe_problem(self.kind, self.name, self.needed_by, self.path, self.detail)
+
+
+@dataclass(frozen=True)
+class Repair:
+    """Variables that solve a problem with loading, and the program as it is loaded with them."""
+
+    variables: tuple[tuple[str, str | None], ...]  # A value of None removes the variable.
+    program: "Program"
+
+    @property
+    def changes(self) -> tuple[SetEnv, ...]:
+        return tuple(SetEnv(name, value) for name, value in self.variables)
 
 
 CPU = "cpu"  # Stands for the CPU in a list of chips.
@@ -157,6 +193,9 @@ class Program:
     has_launcher: bool = False  # It is started by a package's launcher, which makes its own plan.
     wrong_results_on: tuple[str, ...] = ()  # The chips on which its build's smoke test failed.
     ggml: GgmlRelease | None = None  # Which release of ggml it uses, if it uses ggml.
+    # The functions that no library has. The program stops if it ever calls one of them.
+    unbound: tuple[MissingLibrary, ...] = ()
+    repairs: tuple[Repair, ...] = ()  # The ways to solve its problems with loading, best first.
 
     @property
     def name(self) -> str:
@@ -178,3 +217,15 @@ class Program:
     def lost_backends(self) -> set[str]:
         """The backends that it cannot load, because a library is missing."""
         return {library.backend for library in self.missing if library.backend}
+
+    def after(self, changes: Sequence[SetEnv]) -> "Program":
+        """The program as it is loaded once these changes are made to its environment."""
+        made = [repair for repair in self.repairs if set(repair.changes) <= set(changes)]
+        if not made:
+            return self
+        return replace(
+            max(made, key=lambda repair: len(repair.variables)).program,
+            started_by=self.started_by,
+            called=self.called,
+            wrong_results_on=self.wrong_results_on,
+        )

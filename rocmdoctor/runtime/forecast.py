@@ -1,14 +1,15 @@
 """A machine and a program, together with what the predictor and the planner say about them."""
 
-from dataclasses import dataclass
+import functools
+from dataclasses import dataclass, replace
 from typing import Self
 
 from rocmdoctor.apps.app import App
 from rocmdoctor.apps.table import app_of
 from rocmdoctor.facts.machine import Machine
 from rocmdoctor.facts.outcomes import Plan, Prediction
-from rocmdoctor.facts.program import Program
-from rocmdoctor.runtime.planner import plan
+from rocmdoctor.facts.program import Program, Repair
+from rocmdoctor.runtime.planner import best_repair, plan
 from rocmdoctor.runtime.predict import predict
 
 
@@ -27,6 +28,19 @@ class Forecast:
             program = None  # An installed rocBLAS says nothing about NVIDIA cards.
         found = plan(machine, program, allow_risky=allow_risky)
         return cls(machine, program, predict(machine, program), found, allow_risky)
+
+    @functools.cached_property
+    def repair(self) -> Repair | None:
+        """The part of the plan that lets the program load its libraries."""
+        if not self.program:
+            return None
+        return best_repair(self.machine, self.program, allow_risky=self.allow_risky)
+
+    def with_repair(self, plan: Plan) -> Plan:
+        """Completes a plan that was made for the repaired program."""
+        if not self.repair:
+            return plan
+        return replace(plan, changes=(*self.repair.changes, *plan.changes))
 
     @property
     def named_program(self) -> Program | None:

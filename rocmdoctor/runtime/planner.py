@@ -8,7 +8,7 @@ from rocmdoctor.backends.interface import Backend, Env, PlanRequest
 from rocmdoctor.backends.table import backends_in_use
 from rocmdoctor.facts.machine import Machine
 from rocmdoctor.facts.outcomes import Plan, Rejection
-from rocmdoctor.facts.program import Program
+from rocmdoctor.facts.program import Program, Repair
 from rocmdoctor.runtime.predict import predict, predict_with
 
 
@@ -16,6 +16,32 @@ def plan(machine: Machine, program: Program | None, *, allow_risky: bool = False
     """The plan, which has no changes if none are needed. None if no plan gets a GPU to work."""
     if program is None:
         return None
+    if not (repair := best_repair(machine, program, allow_risky=allow_risky)):
+        return _plan_for_loaded_files(machine, program, allow_risky)
+    found = _plan_for_loaded_files(machine, program.after(repair.changes), allow_risky)
+    return found and replace(found, changes=(*repair.changes, *found.changes))
+
+
+def best_repair(machine: Machine, program: Program, *, allow_risky: bool = False) -> Repair | None:
+    """The repair that gets a GPU to work, or else one that at least lets the program start.
+
+    A program that already gets a GPU is left as it is, and so is one that is only a guess.
+    """
+    if not program.repairs or program.guessed_for or program.has_launcher:
+        return None
+
+    def gets_gpu(loaded: Program) -> bool:
+        found = _plan_for_loaded_files(machine, loaded, allow_risky)
+        return bool(found and found.prediction.devices)
+
+    if gets_gpu(program):
+        return None
+    if working := next((each for each in program.repairs if gets_gpu(each.program)), None):
+        return working
+    return program.repairs[0] if any(library.fatal for library in program.missing) else None
+
+
+def _plan_for_loaded_files(machine: Machine, program: Program, allow_risky: bool) -> Plan | None:
     for env in _candidates(_backends_to_plan(machine, program), machine, program, allow_risky):
         prediction = predict(machine, program, env)
         if prediction.outcome in ("gpu", "unknown"):
@@ -28,6 +54,8 @@ def rejected_options(
 ) -> list[Rejection]:
     if program is None:
         return []
+    if repair := best_repair(machine, program, allow_risky=allow_risky):
+        program = program.after(repair.changes)
     return [
         rejection
         for backend in backends_in_use(machine, program)

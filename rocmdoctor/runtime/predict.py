@@ -10,6 +10,7 @@ from dataclasses import replace
 from rocmdoctor.apps.table import app_of
 from rocmdoctor.backends.interface import Backend
 from rocmdoctor.backends.table import backends_in_use, unpredicted_backends
+from rocmdoctor.facts.load_problems import error_of_problem
 from rocmdoctor.facts.machine import Machine
 from rocmdoctor.facts.outcomes import Prediction
 from rocmdoctor.facts.program import Program
@@ -21,11 +22,14 @@ def predict(
     """Predicts for `env`, or for the machine's own environment, with all layers on the GPU."""
     env = machine.env if env is None else env
     if fatal := [library for library in program.missing if library.fatal] if program else []:
-        return Prediction("fails", error=f"error while loading shared libraries: {fatal[0].name}")
+        first = fatal[0]
+        return Prediction("fails", error=error_of_problem(first.kind, first.name, first.detail))
     found = predict_with(backends_in_use(machine, program), machine, program, env)
     cannot_see_gpus = machine.host.has_dxg and not (machine.gpus or machine.reading_of("rocminfo"))
     cannot_see_code = program and (program.unread or (program.may_load_more and machine.gpus))
     if cannot_see_gpus or cannot_see_code:
+        return replace(found, outcome="unknown")
+    if program and program.unbound and found.outcome != "fails":
         return replace(found, outcome="unknown")
     if program and found.outcome == "cpu" and (unpredicted := unpredicted_backends(program)):
         doubt = f"rocmdoctor cannot check the program's {unpredicted[0]} backend"

@@ -24,7 +24,7 @@ from rocmdoctor.text.shells import SH
 _FIXED_FIELDS = frozenset(
     {"vendor", "target", "targets", "format", "role", "kind", "access", "system", "distribution"}
     | {"source", "driver", "container", "variable", "other_backends", "pci", "version", "name"}
-    | {"incomplete", "wrong_results_on", "uuid", "acl"}
+    | {"incomplete", "wrong_results_on", "uuid", "acl", "variables", "detail", "bad_files"}
 )
 _SYSTEM_GROUPS = ("root", "video", "render")
 

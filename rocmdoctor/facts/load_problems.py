@@ -1,0 +1,90 @@
+"""The reasons why a program or a library cannot be loaded. Snapshots store their names."""
+
+from typing import Literal, NamedTuple
+
+from rocmdoctor.text.wording import file_name
+
+LoadProblem = Literal[
+    "missing",
+    "dangling-link",
+    "unreadable",
+    "foreign",
+    "text-link",
+    "not-a-library",
+    "truncated",
+    "noexec",
+    "executable-stack",
+    "version",
+    "symbol",
+    "not-a-plugin",
+    "no-interpreter",
+    "not-executable",
+    "other-processor",
+]
+
+
+class _Wording(NamedTuple):
+    sentence: str
+    error: str  # What the user sees if the problem stops the program.
+
+
+_CANNOT_LOAD = "error while loading shared libraries: {name}"
+_WORDING: dict[LoadProblem, _Wording] = {
+    "missing": _Wording("{user} needs {name}, which the dynamic linker cannot find.", _CANNOT_LOAD),
+    "dangling-link": _Wording(
+        "{user} needs {name}, but {path} is a link to a file that does not exist.", _CANNOT_LOAD
+    ),
+    "unreadable": _Wording("{user} needs {name}, but you may not read {path}.", _CANNOT_LOAD),
+    "foreign": _Wording(
+        "{user} needs {name}, but {path} is for a 32-bit system or for another kind of processor.",
+        _CANNOT_LOAD,
+    ),
+    "text-link": _Wording(
+        "{path} should be a link to {detail}, but it is a small text file. This happens if an "
+        "archive is unpacked by a tool that does not know links.",
+        _CANNOT_LOAD,
+    ),
+    "not-a-library": _Wording("{path} is not a valid library.", _CANNOT_LOAD),
+    "truncated": _Wording("{path} is incomplete, so loading it ends in a crash.", "Bus error"),
+    "noexec": _Wording(
+        "{path} is on a file system that is mounted with noexec, which forbids running its code.",
+        "failed to map segment from shared object",
+    ),
+    "executable-stack": _Wording(
+        "{path} asks for an executable stack. glibc 2.41 and later refuse to open such a library "
+        "while a program runs.",
+        "cannot enable executable stack as shared object requires",
+    ),
+    "version": _Wording(
+        "{user} needs the version {detail} of {name}, but {path} does not have that version.",
+        "version `{detail}' not found",
+    ),
+    "symbol": _Wording(
+        "{user} needs the symbol {detail}, but none of the libraries that are loaded has it.",
+        "undefined symbol: {detail}",
+    ),
+    "not-a-plugin": _Wording(
+        "{path} is not a plugin for ggml, because it lacks the function {detail}.",
+        "failed to find {detail}",
+    ),
+    "no-interpreter": _Wording(
+        "{user} must be started by the dynamic linker {name}, which this system does not have.",
+        "No such file or directory",
+    ),
+    "not-executable": _Wording("You have no permission to execute {path}.", "Permission denied"),
+    "other-processor": _Wording(
+        "{path} was built for {detail} processors, and this machine has another kind.",
+        "Exec format error",
+    ),
+}
+
+
+def describe_problem(
+    problem: LoadProblem, name: str, needed_by: str, path: str | None, detail: str
+) -> str:
+    sentence = _WORDING[problem].sentence
+    return sentence.format(name=name, user=file_name(needed_by), path=path, detail=detail)
+
+
+def error_of_problem(problem: LoadProblem, name: str, detail: str) -> str:
+    return _WORDING[problem].error.format(name=name, detail=detail)
