@@ -12,6 +12,7 @@ from rocmdoctor.facts.program import Program
 
 if TYPE_CHECKING:
     from rocmdoctor.facts.model import ModelFile
+    from rocmdoctor.facts.script import Script
 
 # What starts the program. This decides where its variables must be set.
 Origin = Literal["shell", "unit", "container", "process"]
@@ -41,6 +42,7 @@ class CommandLine(NamedTuple):
     folder: str = "."  # The folder in which the program will start.
     # The last env(1) that changes variables, as its path and the index of the word that follows.
     last_env: tuple[str, int] | None = None
+    script: "Script | None" = None  # The script that starts this command, or that it runs.
 
     @property
     def name(self) -> str:
@@ -58,6 +60,8 @@ class CommandLine(NamedTuple):
 
         An env(1) on the command line could undo the changes, so they are repeated after it.
         """
+        if self.script and self.script.command:
+            return self.script.command.argv_with_changes(changes)
         if not self.last_env or not changes:
             return list(self.words)
         env_program, position = self.last_env

@@ -99,7 +99,9 @@ def _facts_for_command(launch: Launch, reader: Reader) -> Facts:
 
 def _facts_for_inner_command(command: CommandLine, launch: Launch, reader: Reader) -> Facts:
     machine = reader.machines(launch)[0]
-    as_typed = command._replace(words=launch.argv)  # A fix repeats the name that the user typed.
+    is_in_script = command.script and command.script.command
+    # A fix repeats the name that the user typed.
+    as_typed = command if is_in_script else command._replace(words=launch.argv)
     try:
         return Facts(machine, read_command_program(as_typed, launch, reader))
     except (InputError, OSError) as error:
