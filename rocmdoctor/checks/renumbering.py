@@ -1,20 +1,19 @@
-"""Finds the GPUs that a llama.cpp command line names, and their new numbers under a plan."""
+"""Finds the GPUs that llama.cpp's options name, and their new numbers under a plan."""
 
 import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from rocmdoctor.apps.llama_cpp.arguments import (
-    DEVICE,
-    MAIN_GPU,
-    MAY_NAME_DEVICES,
-    TENSOR_SPLIT,
-    LlamaArgs,
-    Option,
-)
+from rocmdoctor.apps.llama_cpp import options
+from rocmdoctor.apps.llama_cpp.arguments import LlamaArgs
+from rocmdoctor.apps.llama_cpp.positions import DEFAULT_FIT_TARGET, Positions, Slot
 from rocmdoctor.backends.hip.devices import permitted_agents
 from rocmdoctor.backends.table import BACKENDS
 from rocmdoctor.checks.case import Case
 from rocmdoctor.facts.outcomes import Plan
+
+if TYPE_CHECKING:
+    from rocmdoctor.apps.llama_cpp.corrections import Correction, Corrector
 
 _BACKEND_OF_PREFIX = {backend.device_prefix.lower(): backend for backend in BACKENDS.values()}
 DEVICE_NAME = re.compile(rf"\b({'|'.join(_BACKEND_OF_PREFIX)})([0-9]{{1,4}})\b", re.IGNORECASE)
@@ -39,94 +38,113 @@ def _gpus_named_in(case: Case, text: str) -> list[int]:
     return list(dict.fromkeys(found))
 
 
-def _device_value_positions(args: LlamaArgs) -> list[int]:
-    """Returns the positions of the values that may name a device, except that of --device."""
-    return [
-        position + 1
-        for position in args.positions(*MAY_NAME_DEVICES)
-        if position + 1 < len(args.words)
-    ]
-
-
 def named_gpus(case: Case, args: LlamaArgs) -> list[int]:
-    """Returns the GPUs that any option names."""
-    others = [args.words[position] for position in _device_value_positions(args)]
-    return _gpus_named_in(case, " ".join([*args.device_lists, *others]))
+    """Returns the GPUs that any option gives work to by name, wherever the option was set."""
+    texts = list(args.device_lists)
+    for each in args.for_each_model():
+        texts += (
+            value for option in options.PLACING_TENSORS for value in each.values(*option.names)
+        )
+        texts += (value for option in options.OTHER_DEVICE_LISTS for value in each.trials(option))
+    return _gpus_named_in(case, " ".join(texts))
 
 
 def corrected_arguments(case: Case, plan: Plan, args: LlamaArgs) -> tuple[str, ...] | None:
-    """Returns arguments that select the same GPUs under the plan, or None if nothing changes.
+    """The arguments of `correction`."""
+    found = correction(case, plan, args)
+    return found.arguments if found else None
 
-    GPUs that the plan hides are left out.
+
+def correction(case: Case, plan: Plan, args: LlamaArgs) -> "Correction | None":
+    """Returns what must change so that the options select the same GPUs under the plan.
+
+    It is None if nothing must change. GPUs that the plan hides are left out.
     """
-    after = [device.gpu for device in plan.prediction.devices]
-    if gpus_in_users_order(case) == after:
+    if gpus_in_users_order(case) == [device.gpu for device in plan.prediction.devices]:
         return None
+    from rocmdoctor.apps.llama_cpp.corrections import Corrector
 
-    def renamed(name: re.Match[str]) -> str:
-        intended, new = _gpus_named_in(case, name[0]), _gpus_of_backend(name, after, case)
-        if not intended:
+    corrector = Corrector(args)
+    for each in args.for_each_model():
+        _Renumbering(case, plan, each, corrector).correct_options()
+    return corrector.result()
+
+
+class _Renumbering:
+    def __init__(self, case: Case, plan: Plan, args: LlamaArgs, corrector: "Corrector") -> None:
+        self._case, self._plan, self._args, self._corrector = case, plan, args, corrector
+        self._after = [device.gpu for device in plan.prediction.devices]
+
+    def correct_options(self) -> None:
+        for option in options.PLACING_TENSORS:
+            self._corrector.change_each(self._args.settings(*option.names), self._new_placement)
+        self._correct_positions()
+        for option in (options.DEVICE, *options.OTHER_DEVICE_LISTS):
+            self._correct_device_list(option)
+
+    def _new_name(self, name: re.Match[str]) -> str:
+        """It is empty if the plan hides the GPU."""
+        if not (intended := _gpus_named_in(self._case, name[0])):
             return name[0]
+        new = _gpus_of_backend(name, self._after, self._case)
         return f"{name[1]}{new.index(intended[0])}" if intended[0] in new else ""
 
-    words = list(args.words)
-    for position in _device_value_positions(args):
-        words[position] = DEVICE_NAME.sub(lambda name: renamed(name) or "CPU", words[position])
-    corrected, lists = args._replace(words=tuple(words)), args.device_lists
-    if "auto" in lists:
-        gpus, skips_igpus = case.machine.gpus, case.program and case.program.skips_igpus
-        used = [
-            gpu for gpu in gpus_in_users_order(case) if not (skips_igpus and gpus[gpu].integrated)
-        ]
-        kept = [device.gpu for device in plan.prediction.used]
-        corrected = _with_new_numbers(corrected, used, kept, gpus_in_users_order(case))
-    elif len(lists) == 1:  # --main-gpu and --tensor-split then refer to the --device list.
-        listed = _gpus_named_in(case, lists[0])
-        corrected = _with_new_numbers(
-            corrected, listed, [gpu for gpu in listed if gpu in after], listed
+    def _new_placement(self, value: str) -> str:
+        return DEVICE_NAME.sub(lambda name: self._new_name(name) or "CPU", value)
+
+    def _new_list(self, value: str) -> str:
+        return re.sub(r"([,/])[,/]+", r"\1", DEVICE_NAME.sub(self._new_name, value)).strip(",/")
+
+    def _names_missing_device(self, value: str) -> bool:
+        return any(
+            int(name[2]) >= len(_gpus_of_backend(name, self._after, self._case))
+            for name in DEVICE_NAME.finditer(value)
         )
-    new_lists = [re.sub(r"([,/])[,/]+", r"\1", DEVICE_NAME.sub(renamed, old)) for old in lists]
-    corrected = _with_trials(corrected, DEVICE, lists, [new.strip(",/") for new in new_lists])
-    return None if corrected == args else corrected.words
 
+    def _correct_device_list(self, option: options.Option) -> None:
+        if not (settings := self._args.settings(*option.names)):
+            return
+        # llama.cpp refuses a name that does not exist, even if a later setting replaces it.
+        refused = [setting for setting in settings if self._names_missing_device(setting.value)]
+        last = settings[-1]
+        in_place = [s for s in refused if s.source != "argument" or last.source != "argument"]
+        if last.source == "variable":
+            in_place.append(last)
+        self._corrector.change_each(in_place, lambda value: self._new_list(value) or "none")
+        if last not in in_place:
+            old = self._args.trials(option)
+            new = [self._new_list(value) for value in old]
+            if old != new or any(setting not in in_place for setting in refused):
+                fallback = "" if option == options.DEVICE else "none"
+                value = ",".join(filter(None, new)) or fallback
+                self._corrector.override(option, settings, value, "none")
 
-def _with_trials(args: LlamaArgs, option: Option, old: list[str], new: list[str]) -> LlamaArgs:
-    return args if old == new else args.replaced(option.names, ",".join(filter(None, new)))
-
-
-def _with_new_numbers(
-    args: LlamaArgs, used: Sequence[int], kept: Sequence[int], listed: Sequence[int]
-) -> LlamaArgs:
-    """Corrects --main-gpu and --tensor-split.
-
-    `used` holds the GPUs that llama.cpp uses without the plan, and `kept` those that it uses
-    under the plan. `listed` holds all the GPUs that a number can refer to.
-    """
-
-    def numbered_gpus(highest: int) -> Sequence[int]:
-        """If a number is too high for the used GPUs, it must refer to the listed GPUs."""
-        return used if highest < len(used) else listed
-
-    def new_main(main: str) -> str:
-        if not re.fullmatch(r"[0-9]{1,4}", main) or int(main) >= len(listed):
-            return main
-        intended = numbered_gpus(int(main))[int(main)]
-        return str(kept.index(intended)) if intended in kept else ""
-
-    def new_split(split: str) -> str:
-        shares = re.split(r"[,/]+", split)
-        intended = _nonzero_shares(numbered_gpus(len(shares) - 1), shares)
-        if _nonzero_shares(kept, shares) == intended:
-            return split
-        new = [intended.get(gpu, "0") for gpu in kept]
-        separator = "/" if "/" in split or args.has_trials else ","
-        return separator.join(new) if set(new) != {"0"} else ""
-
-    mains = args.trials(MAIN_GPU)
-    splits = args.trials(TENSOR_SPLIT)
-    args = _with_trials(args, MAIN_GPU, mains, list(map(new_main, mains)))
-    return _with_trials(args, TENSOR_SPLIT, splits, list(map(new_split, splits)))
-
-
-def _nonzero_shares(gpus: Sequence[int], shares: Sequence[str]) -> dict[int, str]:
-    return {gpu: share for gpu, share in zip(gpus, shares, strict=False) if share.strip("0. ")}
+    def _correct_positions(self) -> None:
+        """Corrects the options that refer to devices by their position in the list of used ones."""
+        case, lists = self._case, self._args.device_lists
+        listed: list[Slot]
+        if "auto" in lists:
+            # llama.cpp puts the devices of --rpc first. Each server has at least one.
+            servers = ",".join(self._args.values(*options.RPC.names))
+            remote: list[Slot] = list(filter(None, servers.split(",")))
+            gpus, adapters = gpus_in_users_order(case), case.machine.adapters
+            skips_igpus = case.program and case.program.skips_igpus
+            listed = [*remote, *gpus]
+            used = [*remote, *(g for g in gpus if not (skips_igpus and adapters[g].integrated))]
+            kept = [*remote, *(device.gpu for device in self._plan.prediction.used)]
+        elif len(lists) == 1:
+            names = re.split(r"[,/]", lists[0])
+            used = listed = [next(iter(_gpus_named_in(case, name)), name) for name in names]
+            kept = [slot for slot in listed if isinstance(slot, str) or slot in self._after]
+        else:
+            return
+        positions = Positions(used, kept, listed, "/" if self._args.has_trials else ",")
+        for option, new_value, default in (
+            (options.MAIN_GPU, positions.new_main_gpu, "0"),
+            (options.TENSOR_SPLIT, positions.new_split, "0"),
+            (options.FIT_TARGET, positions.new_fit_target, DEFAULT_FIT_TARGET),
+        ):
+            old = self._args.trials(option)
+            if (new := list(map(new_value, old))) != old:
+                settings = self._args.settings(*option.names)
+                self._corrector.override(option, settings, ",".join(filter(None, new)), default)

@@ -145,7 +145,9 @@ ONLY_PRINTS = (
     *("--completion-bash", "--license", "-cl", "--cache-list"),
 )
 # The value of these options may contain the name of a device, such as ROCm1.
-NAMING_DEVICES = (DRAFT_DEVICE, PROJECTOR_DEVICE, OVERRIDE_TENSOR, DRAFT_OVERRIDE_TENSOR)
+OTHER_DEVICE_LISTS = (DRAFT_DEVICE, PROJECTOR_DEVICE)
+PLACING_TENSORS = (OVERRIDE_TENSOR, DRAFT_OVERRIDE_TENSOR)  # All their values add up.
+NAMING_DEVICES = (*OTHER_DEVICE_LISTS, *PLACING_TENSORS)
 MAY_NAME_DEVICES = tuple(name for option in NAMING_DEVICES for name in option.names)
 # With any of these options, the program downloads its model. -m only says where to save it.
 DOWNLOADS_MODEL = (*HF_REPO.names, *MODEL_URL.names, *DOCKER_REPO.names)
