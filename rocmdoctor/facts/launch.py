@@ -104,10 +104,7 @@ class Facts(NamedTuple):
     option_defaults: OptionDefaults = OptionDefaults()
 
     def after(self, changes: Changes) -> "Facts":
-        """The facts once a plan's changes are made.
-
-        The program's files are not read again. That is correct as long as no plan changes a
-        variable such as LD_LIBRARY_PATH. A plan that changes such a variable needs a new `gather`.
-        """
+        """The facts once a plan's changes are made."""
         env = with_changes(self.machine.env, changes)
-        return self._replace(machine=replace(self.machine, env=env))
+        program = self.program and self.program.after(changes)
+        return self._replace(machine=replace(self.machine, env=env), program=program)
