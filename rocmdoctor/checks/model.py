@@ -1,14 +1,27 @@
-"""Checks a model's header and a prompt. Some problems cause bad answers without an error."""
+"""Checks a model's header, the options for it, and a prompt.
+
+Some problems cause bad answers without an error.
+"""
+
+from collections.abc import Iterator
 
 from rocmdoctor.facts.finding import Finding
 from rocmdoctor.facts.fix import Fix
 from rocmdoctor.facts.model import Model
 from rocmdoctor.facts.program import Program
-from rocmdoctor.runtime.fit.cache import has_exact_cache_size, running_layers
+from rocmdoctor.runtime.fit.cache import (
+    architecture_of,
+    has_exact_cache_size,
+    has_latent_attention,
+    head_sizes,
+    running_layers,
+)
+from rocmdoctor.runtime.fit.options import FitOptions
 from rocmdoctor.text.wording import file_name, listing
 
 _CONTROL_TOKEN = 3
 _TOKENIZERS_WITHOUT_EOS_TOKEN = ("none", "no_vocab", "bert", "rwkv")
+_MAX_SEQUENCES = 256
 
 
 def check_model(model: Model) -> list[Finding]:
@@ -47,8 +60,8 @@ def _check_weights(model: Model) -> list[Finding]:
 def _check_layers(model: Model) -> list[Finding]:
     present = {tensor.layer for tensor in model.tensors} - {None}
     absent = [layer for layer in range(running_layers(model)) if layer not in present]
-    # DeciLM has layers that do nothing.
-    if not (present and absent and has_exact_cache_size(model)) or model.architecture == "deci":
+    may_be_absent = architecture_of(model).layers_without_weights
+    if may_be_absent or not (present and absent and has_exact_cache_size(model)):
         return []
     message = (
         f"The header of {file_name(model.path)} says that the model has {model.layers} layers, "
@@ -99,6 +112,63 @@ def _check_end_of_text(model: Model) -> list[Finding]:
             ),
         )
     ]
+
+
+def check_options(model: Model, options: FitOptions) -> list[Finding]:
+    """Errors for the options that llama.cpp refuses to use with this model."""
+    return [
+        Finding("bad-input", "error", f"{problem} llama.cpp will not start.", cure=Fix.of(fix))
+        for problem, fix in _refusals(model, options)
+    ]
+
+
+def _refusals(model: Model, options: FitOptions) -> Iterator[tuple[str, str]]:
+    """Each refusal is a problem and its fix."""
+    if options.sequences > _MAX_SEQUENCES:
+        yield (
+            f"The option -np asks for {options.sequences} parallel sequences, but the limit is "
+            f"{_MAX_SEQUENCES}.",
+            f"Use -np {_MAX_SEQUENCES} or less.",
+        )
+    if refusal := _cache_type_refusal(model, options):
+        yield refusal
+
+
+def _cache_type_refusal(model: Model, options: FitOptions) -> tuple[str, str] | None:
+    """The fix names both types, so that following it cannot lead to another refusal."""
+    name, key, value = file_name(model.path), options.key_type, options.value_type
+    is_latent = has_latent_attention(model)
+    use_f16 = "Use -ctk f16 -ctv f16, which is the default."
+    for layer in range(running_layers(model)):
+        for part, kind, size in zip("KV", (key, value), head_sizes(model, layer), strict=True):
+            if size % kind.values:
+                return (
+                    f"The {part} cache type {kind.name.lower()} stores blocks of {kind.values} "
+                    f"values, but the attention heads of {name} have {size} values, which is not "
+                    f"a multiple of {kind.values}.",
+                    use_f16,
+                )
+    is_grok = model.architecture == "grok"  # llama.cpp turns flash attention off for it.
+    if value.values > 1 and is_grok:
+        return (
+            f"A quantized V cache (-ctv) needs flash attention, which {name} cannot use.",
+            "Use -ctv f16, which is the default.",
+        )
+    if is_latent and key != value:
+        smaller = min(key, value, key=lambda kind: kind.size / kind.values)
+        both = f"-ctk {smaller.name.lower()} -ctv {smaller.name.lower()}"
+        flash = " -fa on" if smaller.values > 1 and not options.flash_attention else ""
+        return (
+            f"{name} uses latent attention (MLA), so its K and V cache types must be the same. "
+            f"They are {key.name.lower()} (-ctk) and {value.name.lower()} (-ctv).",
+            f"Use {both}{flash}, or remove the options -ctk and -ctv.",
+        )
+    if value.values > 1 and not options.flash_attention:
+        return (
+            "A quantized V cache (-ctv) needs flash attention, but flash attention is off.",
+            f"Use -fa on, or use {'-ctk f16 ' if is_latent else ''}-ctv f16.",
+        )
+    return None
 
 
 def check_prompt(prompt: str, file: str | None = None) -> list[Finding]:

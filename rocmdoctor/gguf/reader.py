@@ -53,11 +53,11 @@ def read_model_and_damage(path: str | Path) -> tuple[Model, list[InvalidModelErr
     """Returns damage to the weights instead of raising it, so the memory fit can still be shown."""
     path = os.fspath(path)
     damage: list[InvalidModelError] = []
-    first = _read_header(path, damage)
+    first = read_header(path, damage)
     files = _shard_paths(path, first)
     tensors, unknown_types = list(first.tensors), set(first.unknown_types)
     for number, shard_path in enumerate(files[1:], start=1):
-        shard = _read_header(shard_path, damage)
+        shard = read_header(shard_path, damage)
         tensors += shard.tensors
         unknown_types |= shard.unknown_types
         if _integer(shard, "split.no") != number or len(tensors) > MAX_TENSORS:
@@ -100,7 +100,7 @@ def read_model_and_damage(path: str | Path) -> tuple[Model, list[InvalidModelErr
     return model, damage
 
 
-def _read_header(path: str, damage: list[InvalidModelError]) -> Header:
+def read_header(path: str, damage: list[InvalidModelError]) -> Header:
     try:
         # Opening a pipe would block, and reading it would take data away from the program.
         if not stat.S_ISREG(os.stat(path).st_mode):

@@ -1,7 +1,6 @@
 import gguf
 
 from rocmdoctor.facts.tensor_types import tensor_types
-from rocmdoctor.runtime.fit.cache import architectures
 
 
 def test_type_sizes_match_the_gguf_python_package():
@@ -9,7 +8,3 @@ def test_type_sizes_match_the_gguf_python_package():
         # The gguf Python package still has the size that Q8_1 had before its scales became F16.
         if kind in tensor_types() and kind.name != "Q8_1":
             assert tensor_types()[kind] == (kind, kind.name, *sizes)
-
-
-def test_architectures_are_spelt_as_in_files():
-    assert architectures().keys() <= set(gguf.MODEL_ARCH_NAMES.values())

@@ -2,23 +2,37 @@
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from rocmdoctor.data import load_rows
 from rocmdoctor.facts.model import Model
 from rocmdoctor.runtime.fit.options import FitOptions
+from rocmdoctor.runtime.fit.recurrent_state import StateKind, state_bytes
+from rocmdoctor.runtime.fit.sparse_attention import SideCache, SparseKind, side_caches
 
 CELL_STEP = 256  # llama.cpp rounds a cache up to a multiple of this.
+
+_PATTERN = "attention.sliding_window_pattern"
 
 
 class Architecture(NamedTuple):
     """A row of data/architectures.toml, which explains the fields."""
 
     names: Sequence[str] = ()
+    cache: Literal["always", "never", "if-causal"] = "always"
     window_period: int = 0
+    full_layer: Literal["last", "first", "none"] = "last"
     window: int = 0
+    fixed_window: int = 0
+    window_needs_layers: int = 0
     attention_period: int = 0
+    state_layers: Literal["no-heads", "no-heads-or-ffn", "all", "all-with-attention"] = "no-heads"
+    state: StateKind = "by-settings"
+    sparse: SparseKind = "none"
     cached_layers: int = 0
+    caches_prediction_layers: bool = False
+    layers_without_weights: bool = False
+    estimate: bool = False
 
 
 class LayerCache(NamedTuple):
@@ -28,18 +42,31 @@ class LayerCache(NamedTuple):
     values: int = 0  # The number of value elements for each token.
     window: int = 0  # The length of the sliding window. 0 means the whole context.
     state_bytes: int = 0  # The size of the recurrent state for each sequence.
+    # Without flash attention, every layer stores as many values as the model's widest layer.
+    padded_values: int = 0
+    side_caches: tuple[SideCache, ...] = ()
+    is_per_sequence: bool = False  # Each sequence has its own cache, even with --kv-unified.
 
     def bytes_per_token(self, options: FitOptions) -> int:
-        return options.key_type.bytes_of(self.keys) + options.value_type.bytes_of(self.values)
+        sides = (side.cell_bytes(options) // side.tokens_per_cell for side in self.side_caches)
+        return self._cell_bytes(options) + sum(sides)
 
     def size(self, context: int, options: FitOptions) -> int:
-        streams = 1 if options.unified else options.sequences
-        cells = cells_per_stream(context, options)
+        streams = 1 if options.unified and not self.is_per_sequence else options.sequences
+        cells = tokens = cells_per_stream(context, options)
         if self.window and not options.full_window:
             needed = self.window * options.sequences // streams + options.batch
             cells = min(cells, _padded(needed))
-        cache = cells * streams * self.bytes_per_token(options)
-        return cache + self.state_bytes * options.sequences
+        stream_bytes = cells * self._cell_bytes(options) + sum(
+            _padded(tokens // side.tokens_per_cell) * side.cell_bytes(options)
+            for side in self.side_caches
+        )
+        state = self.state_bytes + sum(side.state_bytes for side in self.side_caches)
+        return stream_bytes * streams + state * options.sequences
+
+    def _cell_bytes(self, options: FitOptions) -> int:
+        values = self.values if options.flash_attention else max(self.values, self.padded_values)
+        return options.key_type.bytes_of(self.keys) + options.value_type.bytes_of(values)
 
 
 def cells_per_stream(context: int, options: FitOptions) -> int:
@@ -56,10 +83,24 @@ def architectures() -> dict[str, Architecture]:
     return {name: row for row in reversed(rows) for name in row.names}
 
 
+def architecture_of(model: Model) -> Architecture:
+    """The model's row in the table. For an unlisted model, a guess from the model's settings."""
+    return architectures().get(model.architecture) or Architecture(
+        cache="if-causal",
+        window_period=int(_PATTERN in model.settings),
+        attention_period=1,
+        layers_without_weights=True,
+        estimate=True,
+    )
+
+
 def has_exact_cache_size(model: Model) -> bool:
     """Whether rocmdoctor knows enough about the model to compute the exact size of its cache."""
-    needed = ("block_count", "embedding_length", "attention.head_count")
-    return model.architecture in architectures() and all(key in model.settings for key in needed)
+    row = architecture_of(model)
+    needed = ["block_count", "embedding_length"]
+    if row.cache != "never" and row.state_layers != "all":
+        needed.append("attention.head_count")
+    return not row.estimate and all(key in model.settings for key in needed)
 
 
 def running_layers(model: Model) -> int:
@@ -67,47 +108,93 @@ def running_layers(model: Model) -> int:
     return max(model.layers - model.setting("nextn_predict_layers"), 0)
 
 
-def layer_caches(model: Model) -> list[LayerCache]:
-    row = architectures().get(model.architecture, Architecture())
-    cached = row.cached_layers or model.layers - model.setting("attention.shared_kv_layers")
-    cached = min(cached, running_layers(model))
-    return [
-        _layer_cache(model, row, layer) if layer < cached else LayerCache()
-        for layer in range(model.layers)
-    ]
+def has_latent_attention(model: Model) -> bool:
+    """Whether the model reads its values from the cached keys, and so stores no values."""
+    is_compressed = architecture_of(model).sparse in ("deepseek4", "deepseek41")
+    return is_compressed or bool(model.setting("attention.key_length_mla"))
 
 
-def _layer_cache(model: Model, row: Architecture, layer: int) -> LayerCache:
-    heads = model.setting("attention.head_count", layer=layer)
-    kv_heads = model.setting("attention.head_count_kv", heads, layer=layer)
-    period = model.setting("full_attention_interval", row.attention_period) or 1
-    recurrent = model.setting("attention.recurrent_layers", (layer + 1) % period, layer=layer)
-    if recurrent or not kv_heads:
-        return LayerCache(state_bytes=_state_bytes(model))
-
-    window = _window(model, row, layer)
-    head_size = model.setting("embedding_length") // (model.setting("attention.head_count") or 1)
-    key, value = (model.setting(f"attention.{part}_length", head_size) for part in ("key", "value"))
-    if window:
+def head_sizes(model: Model, layer: int) -> tuple[int, int]:
+    """The number of elements in one key head, and in one value head."""
+    if architecture_of(model).state_layers == "all":
+        return 0, 0
+    heads = model.setting("attention.head_count")
+    usual = model.setting("embedding_length") // heads if heads else 0
+    key, value = (model.setting(f"attention.{part}_length", usual) for part in ("key", "value"))
+    if _window(model, layer):
         key = model.setting("attention.key_length_swa", key)
         value = model.setting("attention.value_length_swa", value)
-    if model.setting("attention.key_length_mla"):  # Latent attention reads values from the keys.
-        value = 0
-    return LayerCache(kv_heads * key, kv_heads * value, window)
+    return key, value
 
 
-def _window(model: Model, row: Architecture, layer: int) -> int:
-    if not row.window_period:
+def layer_caches(model: Model) -> list[LayerCache]:
+    row, layers = architecture_of(model), range(model.layers)
+    is_causal = model.setting("attention.causal", 1)
+    if row.cache == "never" or (row.cache == "if-causal" and not is_causal):
+        return [LayerCache() for _ in layers]
+    # A file can consist of prediction layers alone. Then they are the layers that run.
+    used = model.layers if row.caches_prediction_layers else running_layers(model) or model.layers
+    widest = max((_kv_heads(model, n) * head_sizes(model, n)[1] for n in layers), default=0)
+    return [_layer_cache(model, n, widest) if n < used else LayerCache() for n in layers]
+
+
+def _layer_cache(model: Model, layer: int, widest_values: int) -> LayerCache:
+    row = architecture_of(model)
+    if row.state_layers == "no-heads-or-ffn" and model.setting("feed_forward_length", layer=layer):
+        return LayerCache()
+    state = state_bytes(model, row.state, layer) if layer < running_layers(model) else 0
+    if _is_recurrent(model, layer):
+        return LayerCache(state_bytes=state)
+
+    # A looped model runs its layers several times, and each pass has a cache of its own.
+    passes = model.setting("num_loops") or 1
+    owns_cache = _owns_cache(model, layer)
+    heads = _kv_heads(model, layer) * passes if owns_cache else 0
+    key, value = head_sizes(model, layer)
+    stores_values = owns_cache and not has_latent_attention(model)
+    return LayerCache(
+        keys=heads * key,
+        values=heads * value if stores_values else 0,
+        window=_window(model, layer),
+        state_bytes=state if row.state_layers == "all-with-attention" else 0,
+        padded_values=widest_values * passes if stores_values else 0,
+        side_caches=side_caches(model, row.sparse, layer, key, value),
+        is_per_sequence=row.sparse in ("deepseek4", "deepseek41"),
+    )
+
+
+def _kv_heads(model: Model, layer: int) -> int:
+    heads = model.setting("attention.head_count", layer=layer)
+    return model.setting("attention.head_count_kv", heads, layer=layer)
+
+
+def _is_recurrent(model: Model, layer: int) -> bool:
+    row = architecture_of(model)
+    if row.state_layers == "all" or (row.state != "none" and not _kv_heads(model, layer)):
+        return True
+    if not row.attention_period:
+        return False
+    period = model.setting("full_attention_interval", row.attention_period) or 1
+    return bool(model.setting("attention.recurrent_layers", (layer + 1) % period, layer=layer))
+
+
+def _owns_cache(model: Model, layer: int) -> bool:
+    """False for a layer that reads the cache of an earlier layer."""
+    shared = model.setting("attention.shared_kv_layers")
+    source = model.setting("attention.kv_source_map", layer, layer=layer)
+    return source == layer < (architecture_of(model).cached_layers or model.layers - shared)
+
+
+def _window(model: Model, layer: int) -> int:
+    row = architecture_of(model)
+    if not row.window_period or row.window_needs_layers not in (0, running_layers(model)):
         return 0
-    pattern = model.settings.get("attention.sliding_window_pattern", row.window_period)
-    if isinstance(pattern, int):
-        slides = not pattern or (layer + 1) % pattern
+    pattern = model.settings.get(_PATTERN, row.window_period)
+    if row.full_layer == "none":
+        slides = True
+    elif isinstance(pattern, int):
+        slides = not pattern or (layer + (row.full_layer == "last")) % pattern != 0
     else:
-        slides = model.setting("attention.sliding_window_pattern", layer=layer)
-    return model.setting("attention.sliding_window", row.window) if slides else 0
-
-
-def _state_bytes(model: Model) -> int:
-    inner, state = model.setting("ssm.inner_size"), model.setting("ssm.state_size")
-    channels = inner + 2 * model.setting("ssm.group_count") * state
-    return 4 * (max(model.setting("ssm.conv_kernel") - 1, 0) * channels + state * inner)
+        slides = bool(model.setting(_PATTERN, layer=layer))
+    window = model.setting("attention.sliding_window", row.window)
+    return row.fixed_window or window if slides and window else 0
