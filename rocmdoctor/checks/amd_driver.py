@@ -6,6 +6,7 @@ from rocmdoctor.backends.hip.backend import HIP
 from rocmdoctor.backends.hip.container import WSL_LIBRARY_MOUNT
 from rocmdoctor.backends.hip.devices import discrete_cards_without_driver, is_too_old_for_rocm
 from rocmdoctor.checks.case import Case
+from rocmdoctor.checks.kernel_faults import has_backported_driver, kernel_advice, kernel_fault_of
 from rocmdoctor.facts.finding import Finding, Severity
 from rocmdoctor.facts.fix import NO_FIX, Command, Fix, SetEnv
 from rocmdoctor.facts.machine import Host, PciCard
@@ -41,6 +42,8 @@ def _idle_card_finding(case: Case, card: PciCard, severity: Severity) -> Finding
             f"Install a Linux kernel newer than {chip.linux}, or install AMD's amdgpu-dkms "
             "driver. Then reboot."
         )
+        if (fault := kernel_fault_of(chip.name)) and fault.fixed_in:
+            fix = kernel_advice(fault)
         return Finding("driver-too-old", severity, message, evidence, Fix.of(fix))
     message, driver_fix = _driver_fault(card, host)
     on_host = "Do the following on the host, not in this container." if host.container else ""
@@ -107,15 +110,8 @@ def _driver_fault(card: PciCard, host: Host) -> tuple[str, Fix]:
 
 
 def _kernel_is_older(host: Host, minimum: str) -> bool:
-    # AMD's own module and enterprise kernels have newer drivers than the kernel version suggests.
-    if (
-        not host.kernel
-        or host.amdgpu_version
-        or ".el" in host.kernel
-        or "suse" in host.distribution
-    ):
-        return False
-    return () < parse_version(host.kernel)[:2] < parse_version(minimum)
+    is_older = () < parse_version(host.kernel)[:2] < parse_version(minimum)
+    return is_older and not has_backported_driver(host)
 
 
 def kernel_too_old(case: Case) -> Iterator[Finding]:

@@ -1,25 +1,14 @@
 """Reports that a GPU gives wrong results, and lists the likely causes."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from rocmdoctor.backends.hip.overrides import soundness
-from rocmdoctor.data import load_rows
+from rocmdoctor.backends.hip.wrong_code import matching_faults
 from rocmdoctor.facts.finding import Finding
 from rocmdoctor.facts.fix import Fix
 from rocmdoctor.facts.targets import processor
 from rocmdoctor.runtime.forecast import Forecast
 from rocmdoctor.text.versions import parse_version, version_text
-
-
-class Fault(NamedTuple):
-    """A row of data/known_faults.toml."""
-
-    cause: str
-    fix: str
-    source: str
-    hip: str = ""
-    target: str = ""
 
 
 def wrong_results(forecast: Forecast, symptoms: Sequence[str]) -> Finding:
@@ -50,9 +39,10 @@ def _causes(forecast: Forecast) -> Iterator[tuple[str, str]]:
 
     hip = forecast.program.hip if forecast.program else None
     release = version_text(parse_version(hip.version if hip else None)[:2])
-    for fault in load_rows("known_faults", "fault", Fault):
-        if hip and fault.hip in ("", release) and fault.target in ("", *claims):
-            yield fault.cause, fault.fix
+    if program := forecast.program:
+        for device in used:
+            for match in matching_faults(forecast.machine, program, device):
+                yield match.fault.cause, match.fault.fix
     if len(used) > 1:
         yield (
             "Copying data between several GPUs is a common cause of wrong results.",

@@ -6,3 +6,5 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class GgmlRelease:
     version: str | None = None  # ggml's own version, such as 0.27.0.
+    # llama.cpp's build number. It counts commits, so it is too small if the clone was shallow.
+    build: int | None = None

@@ -4,10 +4,12 @@ import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from rocmdoctor.backends.hip.fault_table import Fault, KernelFault
 from rocmdoctor.backends.hip.overrides import OverrideRule
 from rocmdoctor.checks import catalogue
-from rocmdoctor.checks.model_results import Fault
+from rocmdoctor.checks.kernel_faults import UBUNTU_KERNEL
 from rocmdoctor.facts.errors import InputError
+from rocmdoctor.facts.ggml_release import GgmlRelease
 from rocmdoctor.facts.targets import Chip, Generic, chips, parse_targets, version_of_target
 from rocmdoctor.facts.tensor_types import TensorType
 from rocmdoctor.fixes import packages
@@ -116,7 +118,30 @@ def _validate_fault(row: Fault) -> Fault:
     target, *others = _chip_names("target", [row.target]) if row.target else [""]
     if others:
         raise RowError("target", "A row can name only one target")
-    return row._replace(target=target)
+    for field in ("first_version", "last_version", "checked_version"):
+        _require_format(row, field, _VERSION, "0.27.0")
+    if row.fixed_build and not row.last_version:
+        raise RowError("fixed_build", "The field 'fixed_build' needs the field 'last_version'")
+    if row.last_version and row.is_in(GgmlRelease(row.last_version)) is False:
+        raise RowError("last_version", "'last_version' cannot be older than 'first_version'")
+    generic = [name.lower() for name in row.code if name.lower().endswith("-generic")]
+    _require_known("code", generic, {chip.generic for chip in chips().values()})
+    exact = [name for name in row.code if name.lower() not in generic]
+    return row._replace(
+        target=target,
+        chips=_chip_names("chips", row.chips) if row.chips else (),
+        reported_as=_chip_names("reported_as", row.reported_as) if row.reported_as else (),
+        code=[*generic, *(_chip_names("code", exact) if exact else ())],
+    )
+
+
+def _validate_kernel_fault(row: KernelFault) -> KernelFault:
+    for field in ("fixed_in", "hip_for_fixed_kernel"):
+        _require_format(row, field, _VERSION, "6.18.4")
+    for name in row.ubuntu:
+        if not UBUNTU_KERNEL.fullmatch(name):
+            raise RowError("ubuntu", f"'{name}' must look like '6.17.0-19-generic'")
+    return row._replace(chips=_chip_names("chips", row.chips))
 
 
 def _validate_architecture(row: Architecture) -> Architecture:
@@ -173,7 +198,10 @@ FILES: dict[str, dict[str, Table]] = {
     "overrides": {"override": Table(OverrideRule, _validate_override, _require_not_overruled)},
     "packages": {"distribution": Table(packages.Distribution, _validate_distribution)},
     "findings": {"finding": Table(catalogue.Entry, _validate_finding)},
-    "known_faults": {"fault": Table(Fault, _validate_fault)},
+    "known_faults": {
+        "fault": Table(Fault, _validate_fault),
+        "kernel": Table(KernelFault, _validate_kernel_fault),
+    },
     "architectures": {"architecture": Table(Architecture, _validate_architecture)},
     "tensor_types": {"type": Table(TensorType, _validate_tensor_type)},
     **{

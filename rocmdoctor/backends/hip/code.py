@@ -7,7 +7,7 @@ from typing import Literal
 
 from rocmdoctor.backends.hip.rules import HipRules
 from rocmdoctor.facts.outcomes import Gap
-from rocmdoctor.facts.program import Bundle, CodeFile, Program, TensileFolder
+from rocmdoctor.facts.program import Bundle, CodeFile, Image, Program, TensileFolder
 from rocmdoctor.facts.targets import SPIRV, chips, processor
 
 # AMD builds these for only a few targets. On other targets, rocBLAS and PyTorch work without them.
@@ -36,6 +36,17 @@ def _matching_names(target: str, features: tuple[str, ...], rules: HipRules) -> 
     processors = processors_for(target, rules)
     suffixes = [each for n in range(len(features) + 1) for each in permutations(features, n)]
     return frozenset(":".join((name, *each)) for name in processors for each in suffixes)
+
+
+def loaded_image(
+    bundle: Bundle, target: str, features: tuple[str, ...], rules: HipRules
+) -> Image | None:
+    """The image that HIP takes from the bundle, if more than one of them suits the device."""
+    names = _matching_names(target, features, rules)
+    images = [image for image in bundle.images if image.target in names]
+    if not rules.takes_first_suitable_image(bundle.format):
+        images.sort(key=lambda image: processor(image.target) != target)
+    return images[0] if images else None
 
 
 def bundle_status(

@@ -153,6 +153,10 @@ class HipRules(NamedTuple):
     def can_unpack(self, bundle_format: BundleFormat) -> bool:
         return self.newest >= _FIRST_TO_UNPACK.get(bundle_format, ())
 
+    def takes_first_suitable_image(self, bundle_format: BundleFormat) -> bool:
+        """Whether generic code is loaded even if code for the exact target comes after it."""
+        return self.version == self.newest == (6, 4) and bundle_format == "plain"
+
     def accepts_spirv(self, bundle_format: BundleFormat, has_generic: bool) -> bool:
         if self.refuses_spirv:
             return False
