@@ -15,7 +15,7 @@ CUBIN_MACHINE = 190
 MAX_ENTRIES = 4096
 
 _PTX, _CUBIN, _GROUP = 1, 2, 0x100
-_ZSTD, _ARCH_SPECIFIC, _FAMILY = 0x8000, 0x100000, 0x200000
+_LZ4, _ZSTD, _ARCH_SPECIFIC, _FAMILY = 0x2000, 0x8000, 0x100000, 0x200000
 _ENTRY = struct.Struct("<H2xIQI4xHHI8xQ8xQ")
 _MAX_STUB_BYTES = 16 << 10
 
@@ -34,9 +34,10 @@ class _Entry(NamedTuple):
     def image(self) -> Image | None:
         suffix = "a" if self.flags & _ARCH_SPECIFIC else "f" if self.flags & _FAMILY else ""
         prefix = {_PTX: "compute", _CUBIN: "sm"}.get(self.kind)
-        return (
-            Image(f"{prefix}_{self.sm}{suffix}", self.major * 10 + self.minor) if prefix else None
-        )
+        if not prefix:
+            return None
+        compression = "zstd" if self.flags & _ZSTD else "lz4" if self.flags & _LZ4 else None
+        return Image(f"{prefix}_{self.sm}{suffix}", self.major * 10 + self.minor, compression)
 
 
 def cubin_image(header: Header, tool_note: Blob | None) -> Image:

@@ -20,7 +20,7 @@ from rocmdoctor.text.wording import listing
 def _gaps_to_report(case: Case, device: Device) -> list[Gap]:
     """Returns the device's gaps, except those that another check reports.
 
-    Other checks report a wrong override, a missing Tensile folder and an old driver.
+    Other checks report a wrong override, missing or damaged Tensile files and an old driver.
     """
     real = device.adapter.target
     planned = case.plan.prediction.devices if case.plan else ()
@@ -30,7 +30,7 @@ def _gaps_to_report(case: Case, device: Device) -> list[Gap]:
     ):
         return []
     tensile = case.program.rocblas if case.program else None
-    folder_is_missing = bool(tensile and not tensile.targets)
+    folder_is_missing = tensile and (not tensile.targets or device.target in tensile.incomplete)
     return [g for g in device.gaps if g.kind != "driver" and (g.file or not folder_is_missing)]
 
 

@@ -3,10 +3,17 @@
 from collections.abc import Iterator
 
 from rocmdoctor.backends.cuda.backend import CUDA
-from rocmdoctor.backends.cuda.code import driver_branch, driver_for_ptx, driver_for_toolkit
+from rocmdoctor.backends.cuda.code import (
+    driver_branch,
+    driver_for_image,
+    driver_for_ptx,
+    driver_for_toolkit,
+    hardest_image,
+)
 from rocmdoctor.checks.case import Case
 from rocmdoctor.facts.finding import Finding, Severity
 from rocmdoctor.facts.fix import Command, Fix
+from rocmdoctor.facts.program import Program
 from rocmdoctor.facts.targets import UNKNOWN
 from rocmdoctor.fixes.packages import install_hint
 
@@ -87,21 +94,39 @@ def driver_too_old(case: Case) -> Iterator[Finding]:
     ):
         return
     needed, component = driver_for_toolkit(program), "CUDA runtime"
-    gaps = (gap for device in case.prediction.devices for gap in device.gaps)
-    if file := next((gap.file for gap in gaps if gap.kind == "driver"), None):
-        versions = (image.version for bundle in file.bundles for image in bundle.images)
-        needed, component = max(map(driver_for_ptx, versions)), "PTX"
+    rebuild = "Rebuild the program with a CUDA toolkit that the installed driver supports."
+    for device in case.prediction.devices:
+        files = [gap.file for gap in device.gaps if gap.file and gap.kind == "driver"]
+        image = hardest_image(files, device.target, machine.env)
+        if not image or driver_for_image(image) <= needed:
+            continue
+        needed, component = driver_for_image(image), "PTX"
+        if driver_for_ptx(image.version) <= branch:
+            component = "compressed GPU code (zstd)"
+            rebuild = (
+                "Rebuild llama.cpp with -DGGML_CUDA_COMPRESSION_MODE=none."
+                if program.uses_ggml
+                else "Rebuild the program without nvcc's option --compress-mode."
+            )
     if branch < needed:
         error = case.prediction.error
         expected = f' The expected error is "{error}".' if error else ""
+        update = Fix.of(
+            f"Update the driver to version {max(needed, _driver_for_compression(program))} or "
+            "later.",
+            install_hint(machine.host, "nvidia-driver"),
+        )
         yield Finding(
             "driver-too-old",
             "error",
-            f"The {component} in {program.name} needs NVIDIA driver {needed} or later, but the "
+            f"{program.name} needs NVIDIA driver {needed} or later for its {component}, but the "
             f"installed driver is {machine.nvidia.version}.{expected}",
-            cure=Fix.of(
-                f"Update the driver to version {needed} or later. Or rebuild the program with a "
-                "CUDA toolkit that the installed driver supports.",
-                install_hint(machine.host, "nvidia-driver"),
-            ),
+            cure=Fix.any_of(update, Fix.of(rebuild)),
         )
+
+
+def _driver_for_compression(program: Program) -> int:
+    """A driver that is too old for the runtime hides this second need, so the fix includes it."""
+    images = (image for file in program.code for bundle in file.bundles for image in bundle.images)
+    cubins = (image for image in images if image.target.startswith("sm_"))
+    return max(map(driver_for_image, cubins), default=0)

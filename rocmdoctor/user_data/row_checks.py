@@ -131,7 +131,7 @@ def _validate_fault(row: Fault) -> Fault:
         target=target,
         chips=_chip_names("chips", row.chips) if row.chips else (),
         reported_as=_chip_names("reported_as", row.reported_as) if row.reported_as else (),
-        code=[*generic, *(_chip_names("code", exact) if exact else ())],
+        code=[*(_chip_names("code", exact) if exact else ()), *generic] or (),
     )
 
 

@@ -3,7 +3,15 @@
 import re
 from collections.abc import Mapping
 
-from rocmdoctor.backends.cuda.code import driver_branch, driver_for_toolkit, file_gap, split_target
+from rocmdoctor.backends.cuda.code import (
+    DRIVER_FOR_ZSTD,
+    driver_branch,
+    driver_for_toolkit,
+    file_gap,
+    hardest_image,
+    has_own_driver_library,
+    split_target,
+)
 from rocmdoctor.backends.interface import Listing
 from rocmdoctor.backends.uuids import Uuids, position_of_uuid
 from rocmdoctor.facts.machine import Adapter, Gpu, Machine
@@ -53,7 +61,7 @@ def _likely_speed(gpu: Gpu) -> tuple[int, int]:
 
 
 def list_cuda_devices(machine: Machine, program: Program | None, env: Mapping[str, str]) -> Listing:
-    driver = driver_branch(machine)
+    driver = None if program and has_own_driver_library(program) else driver_branch(machine)
     if env.get(CUDA_FILTER, "").startswith("MIG-"):
         return Listing(is_unknown=True, doubts=("rocmdoctor cannot check MIG instances",))
     if machine.nvidia.is_mismatched:
@@ -83,5 +91,8 @@ def _checked_device(
         return Device("cuda", adapter, target, loads=True)
     error = "no kernel image is available for execution on the device"
     if gaps[0].kind == "driver":
+        image = hardest_image(filter(None, [gaps[0].file]), target, env)
         error = "the provided PTX was compiled with an unsupported toolchain"
+        if image and image.compression == "zstd" and (driver or 0) < DRIVER_FOR_ZSTD:
+            error = "device kernel image is invalid"
     return Device("cuda", adapter, target, loads=False, gaps=gaps, error=error)

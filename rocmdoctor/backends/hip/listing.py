@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from rocmdoctor.backends.hip.code import (
+    folder_in_use,
     has_generic,
     loads_eagerly,
     needed_files,
@@ -17,7 +18,13 @@ from rocmdoctor.backends.hip.devices import (
     xnack_is_on,
 )
 from rocmdoctor.backends.hip.loading import with_load_results
-from rocmdoctor.backends.hip.rules import NO_DEVICE, NOT_RETRIEVED, SEGFAULT, HipRules
+from rocmdoctor.backends.hip.rules import (
+    NO_DEVICE,
+    NO_TENSILE_INDEX,
+    NOT_RETRIEVED,
+    SEGFAULT,
+    HipRules,
+)
 from rocmdoctor.backends.interface import Listing
 from rocmdoctor.facts.machine import Machine
 from rocmdoctor.facts.outcomes import Device
@@ -41,14 +48,15 @@ def list_hip_devices(machine: Machine, program: Program | None, env: Mapping[str
     devices = _unchecked_devices(machine, env, found, rules)
     files = needed_files(program, env, rules) if program else []
     if not program or not (files or program.rocblas):
-        return Listing(devices, doubts=doubts)
+        return Listing(_with_temp_folder_error(devices, program), doubts=doubts)
     devices = with_load_results(devices, files, program, env, rules)
     devices = tuple(
         device
         if device.loads
-        else replace(device, error=_error_message(device, devices, env, rules))
+        else replace(device, error=_error_message(device, devices, program, env, rules))
         for device in devices
     )
+    devices = _with_temp_folder_error(devices, program)
     loads_unused_devices = rules.aborts_at_start or loads_eagerly(env)
     return Listing(devices, loads_unused_devices=loads_unused_devices, doubts=doubts)
 
@@ -87,12 +95,36 @@ def _unchecked_devices(
     return tuple(devices)
 
 
+def _with_temp_folder_error(
+    devices: tuple[Device, ...], program: Program | None
+) -> tuple[Device, ...]:
+    """Before a device gets any work, HIP compiles its own kernels in the temporary folder."""
+    if not (folder := program.hip.bad_temp_folder if program and program.hip else None):
+        return devices
+    error = "No space left on device" if folder.kind == "full" else "out of memory"
+    return tuple(replace(device, loads=False, error=error) for device in devices)
+
+
+def _tensile_files_fail_first(failing: Device, env: Mapping[str, str], rules: HipRules) -> bool:
+    """rocBLAS reads its Tensile files before it launches any of the kernels in its own file."""
+    files = [gap.file for gap in failing.gaps]
+    if None not in files:
+        return False
+    loads_lazily = not (rules.loads_all_or_nothing or loads_eagerly(env))
+    return all(file is None or (file.role == "blas" and loads_lazily) for file in files)
+
+
 def _error_message(
-    failing: Device, devices: tuple[Device, ...], env: Mapping[str, str], rules: HipRules
+    failing: Device,
+    devices: tuple[Device, ...],
+    program: Program,
+    env: Mapping[str, str],
+    rules: HipRules,
 ) -> str:
     gap = failing.gaps[0] if failing.gaps else None
-    if gap and gap.file is None:
-        return "rocBLAS error: Cannot read TensileLibrary.dat"
+    if _tensile_files_fail_first(failing, env, rules):
+        folder = folder_in_use(program.rocblas, env)
+        return SEGFAULT if folder and failing.target in folder.incomplete else NO_TENSILE_INDEX
     if gap and gap.file and gap.kind == "format":
         can_unpack = all(rules.can_unpack(bundle.format) for bundle in gap.file.bundles)
         return rules.unloadable_code_error if can_unpack else SEGFAULT

@@ -54,7 +54,7 @@ def with_load_results(
             for gap in gaps
             for bundle in (gap.file.bundles if gap.file else ())
         )
-        if tensile and not tensile_covers(tensile, target, rules):
+        if tensile and (target in tensile.incomplete or not tensile_covers(tensile, target, rules)):
             gaps.append(Gap(None))
         return tuple(gaps), blocks_later_devices
 

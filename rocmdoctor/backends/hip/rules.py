@@ -28,6 +28,7 @@ _FALLBACK_FAMILIES = (
 NO_DEVICE = "no ROCm-capable device is detected"
 NOT_RETRIEVED = "Cannot retrieve Static function"
 NO_BINARY = "hipErrorNoBinaryForGpu: Unable to find code object for all current devices!"
+NO_TENSILE_INDEX = "rocBLAS error: Cannot read TensileLibrary.dat"
 SEGFAULT = "Segmentation fault"
 
 

@@ -20,7 +20,7 @@ class FaultMatch(NamedTuple):
     """A row of the table that a device has met, or may meet."""
 
     fault: Fault
-    code: str  # The target of the code that HIP loads for the device.
+    code: str  # The target of ggml's code that HIP loads for the device. Empty if none was found.
     release_is_known: bool  # Whether the program's release is known to have the fault.
 
     @property
@@ -43,7 +43,8 @@ def matching_faults(machine: Machine, program: Program, device: Device) -> Itera
     bundles = (bundle for file in ggml_code(program) for bundle in file.bundles)
     images = (loaded_image(bundle, device.target, device.features, rules) for bundle in bundles)
     hip = parse_version(program.hip.version if program.hip else None)[:2]
-    for code in dict.fromkeys(processor(image.target) for image in images if image):
+    loaded = dict.fromkeys(processor(image.target) for image in images if image)
+    for code in loaded or [""]:
         for fault in faults():
             if not fault.concerns(device.adapter.target, device.target, code):
                 continue
@@ -55,7 +56,8 @@ def matching_faults(machine: Machine, program: Program, device: Device) -> Itera
 
 def predicted_faults(machine: Machine, program: Program, device: Device) -> list[FaultMatch]:
     """The rows that are worth reporting before the program has run."""
-    return [m for m in matching_faults(machine, program, device) if m.fault.evidence != "hint"]
+    matches = matching_faults(machine, program, device)
+    return [match for match in matches if match.code and match.fault.evidence != "hint"]
 
 
 def wrong_code_reason(machine: Machine, program: Program, device: Device) -> str | None:
