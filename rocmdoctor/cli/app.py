@@ -159,8 +159,16 @@ def _terminate(number: int, _frame: object) -> NoReturn:
     sys.exit(128 + number)
 
 
+def _clean_up_on_termination() -> None:
+    for name in ("SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)  # Windows has no SIGHUP.
+        if number and signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _terminate)
+
+
 def main() -> NoReturn:
-    signal.signal(signal.SIGTERM, _terminate)
+    if sys.argv[1:2] != ["run"]:  # `run` has nothing to clean up, and must die of the signal.
+        _clean_up_on_termination()
     status = invoke(sys.argv[1:])
     output.discard_unwritten_output()
     sys.exit(status)

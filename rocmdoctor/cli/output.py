@@ -51,7 +51,12 @@ def write(text: str, *, stderr: bool = False) -> None:
         if not stderr:
             error.filename = STANDARD_OUTPUT
             raise
-        sys.stderr = None  # The command continues even if stderr is broken.
+        silence_stderr()  # The command continues even if stderr is broken.
+
+
+def silence_stderr() -> None:
+    """Drops all later messages. The descriptor stays open for a program that `run` starts."""
+    sys.stderr = None
 
 
 def discard_unwritten_output() -> None:

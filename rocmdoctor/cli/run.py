@@ -1,16 +1,18 @@
 """rocmdoctor run: makes a plan, prints it, and starts the program."""
 
 import errno
+import os
+import shutil
 import signal
-import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
 from rocmdoctor.cli import output
 from rocmdoctor.cli.options import AllowRisky, Gpus, require_linux
-from rocmdoctor.facts.errors import CannotStartError, InputError
+from rocmdoctor.facts.errors import CannotStartError, DoctorError, InputError
+from rocmdoctor.facts.finding import Finding
 
 if TYPE_CHECKING:
     from rocmdoctor.facts.launch import Facts
@@ -20,11 +22,13 @@ EXAMPLES = (
     "rocmdoctor run -- main -m model.gguf -p Hello",
     "rocmdoctor run --exec -- llama-server -m model.gguf",
     "rocmdoctor run --for llama-server -- ./start.sh",
+    "rocmdoctor run -- main -m model.gguf 2>run.log || rocmdoctor explain run.log",
 )
 # All arguments after the program's name are passed to the program, even if there is no "--".
 CONTEXT = {"allow_interspersed_args": False}
 
 _REFUSED_STATUS = 125
+_STDERR = 2
 
 
 def command(
@@ -38,9 +42,12 @@ def command(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the command, but do not start the program.")
     ] = False,
-    replace_self: Annotated[
+    without_watcher: Annotated[
         bool,
-        typer.Option("--exec", help="Replace rocmdoctor with the program. Use this in services."),
+        typer.Option(
+            "--exec",
+            help="Leave no rocmdoctor process behind to explain a failure. Use this in services.",
+        ),
     ] = False,
     force: Annotated[
         bool,
@@ -71,11 +78,22 @@ def command(
     launch = Launch(
         supervision.original_environment(), tuple(words), plan_for, gpus=tuple(gpus or ())
     )
-    facts = gather(launch)
+    try:
+        facts = gather(launch)
+        plan, findings, declines = assess(facts, allow_risky=allow_risky).decision
+    except Exception as error:
+        # A bug in rocmdoctor must not stop a launch, unless the user chose GPUs for it.
+        path = shutil.which(words[0])
+        if isinstance(error, DoctorError) or not path or gpus or dry_run:
+            raise
+        output.show_findings([_not_checked(error)], stderr=True)
+        _start([path, *words[1:]], launch.env, typed_name=words[0])
     assert facts.command
-    plan, findings, declines = assess(facts, allow_risky=allow_risky).decision
+    is_refused = declines and not force
+    if not (is_refused or dry_run) and supervision.is_stderr_stalled():
+        output.silence_stderr()  # A message must not keep the program from starting.
     output.show_findings(findings, stderr=True)
-    if declines and not force:
+    if is_refused:
         _print_status(
             f"{facts.command.path} was not started. "
             "To start it anyway, add --force directly after the word run."
@@ -87,36 +105,50 @@ def command(
     if dry_run:
         output.line(command_with_changes(argv, plan.changes), stderr=True)
         return
-    ending = _launch(argv, plan.apply(launch.env), replace_self or not sys.stderr)
-    if ending.status and not ending.was_interrupted and ending.signal_number != signal.SIGPIPE:
-        _diagnose(ending, facts.after(plan.changes), allow_risky)
-    raise typer.Exit(ending.status)
+    env = plan.apply(launch.env)
+    if without_watcher:
+        _start(argv, env, typed_name=words[0])
+    if _has_gpu_code(facts) and os.isatty(_STDERR):
+        _print_status("if it fails, add 2>run.log and then run: rocmdoctor explain run.log")
+    with supervision.watched_stderr(
+        lambda ending: _explain_failure(ending, facts.after(plan.changes), allow_risky),
+        is_gpu_program=_has_gpu_code(facts),
+    ):
+        _start(argv, env, typed_name=words[0])
 
 
 def _print_status(text: str) -> None:
     output.line(("rocmdoctor: ", "bold"), text, stderr=True)
 
 
-def _launch(argv: list[str], env: Mapping[str, str], replace_self: bool) -> "ProgramExit":
+def _not_checked(error: Exception) -> Finding:
+    return Finding(
+        "not-checked",
+        "warning",
+        "rocmdoctor could not check the program, so it starts the program without any change. "
+        f"The error was {type(error).__name__}: {error}",
+    )
+
+
+def _has_gpu_code(facts: "Facts") -> bool:
+    return bool(facts.program and facts.program.compiled_backends and not facts.program.guessed_for)
+
+
+def _start(argv: list[str], env: Mapping[str, str], typed_name: str) -> NoReturn:
     from rocmdoctor.system import supervision
 
     try:
-        if replace_self:
-            supervision.replace_process(argv, env)
-        return supervision.supervise(argv, env)
+        supervision.replace_process(argv, env, typed_name)
     except OSError as error:
-        with open(argv[0], "rb") as file:
-            is_text = b"\0" not in file.read(256)
-        if error.errno == errno.ENOEXEC and is_text:
-            # A script without a #! line is run with /bin/sh. env(1) does the same.
-            return _launch(["/bin/sh", *argv], env, replace_self)
         lacks_interpreter = error.errno == errno.ENOENT
         reason = "its interpreter is missing" if lacks_interpreter else error.strerror
         failure = InputError(f"{argv[0]} could not be started: {reason}.")
         raise CannotStartError(failure, is_missing=lacks_interpreter) from error
 
 
-def _diagnose(ending: "ProgramExit", facts: "Facts", allow_risky: bool) -> None:
+def _explain_failure(ending: "ProgramExit", facts: "Facts", allow_risky: bool) -> None:
+    if ending.status == 0 or ending.was_interrupted:
+        return
     from rocmdoctor.checks.assess import assess
     from rocmdoctor.logs.diagnose import diagnose
 
@@ -125,15 +157,17 @@ def _diagnose(ending: "ProgramExit", facts: "Facts", allow_risky: bool) -> None:
     lines = [ending.stderr_tail, signal_name or ""]
     # The model is left out, because its problems were already shown before the launch.
     verdict = assess(facts._replace(model=None, prompt=None), allow_risky=allow_risky)
-    findings = diagnose(lines, failed=True, verdict=verdict, allow_risky=allow_risky)
-    has_gpu_code = (
-        verdict.program and verdict.program.compiled_backends and not verdict.program.guessed_for
-    )
+    findings = diagnose(lines, failed=bool(ending.status), verdict=verdict, allow_risky=allow_risky)
     # An unrecognised failure is reported only if a signal ended a GPU program. A program that
     # exits by itself has already printed the reason.
-    if not (has_gpu_code and ending.signal_number):
+    if not (_has_gpu_code(facts) and ending.signal_number):
         findings = [finding for finding in findings if finding.id != "log-not-recognised"]
+    if ending.status is None:
+        heading = "the program has ended, and its output shows an error."
+        findings = [finding for finding in findings if finding.severity == "error"]
+    else:
+        heading = f"the program ended with status {ending.status}."
     if findings:
         output.line(stderr=True)
-        _print_status(f"the program ended with status {ending.status}.")
+        _print_status(heading)
         output.show_findings(findings, stderr=True)

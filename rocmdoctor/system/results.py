@@ -32,7 +32,7 @@ class Completed(NamedTuple):
 
 
 class ProgramExit(NamedTuple):
-    status: int  # This is 128+N if signal N ended the program.
+    status: int | None  # This is 128+N if signal N ended the program, and None if it is unknown.
     signal_number: int | None
     stderr_tail: str
-    was_interrupted: bool
+    was_interrupted: bool  # True if somebody ended the program, for example with Ctrl-C.

@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import signal
 from dataclasses import replace
 
 import pytest
@@ -58,7 +59,7 @@ def test_run_refuses_a_failing_program_unless_it_is_forced_or_uses_the_cpu(lab, 
     assert (declined.returncode, declined.stdout) == (125, "")
     assert "binary-missing-arch" in declined.stderr
     forced = lab.doctor("gfx1201", "run", "--force", "--", "main", *prompt)
-    assert forced.returncode == 134
+    assert forced.returncode == -signal.SIGABRT
     _, status_line, diagnosis = forced.stderr.rpartition("status 134")
     assert status_line and "binary-missing-arch" in diagnosis
     long_on_cpu = [*prompt, "-ngl", "0", "-p", "word " * 99 + "."]

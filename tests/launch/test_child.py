@@ -1,120 +1,41 @@
-"""A program that `run` starts must behave exactly as if it had been started directly."""
+"""What `run` adds to env(1): its own exit statuses, and the explanation of a failure."""
 
+import contextlib
 import os
-import pty
 import signal
 import subprocess
 import sys
-import time
 
 import psutil
 import pytest
 
+from tests.launch.jobs import PATIENCE_SECONDS, RUN, Job
 from tests.machines import write_files
 from tests.support import doctor, execute, is_gone, wait_until
 
-RUN = [sys.executable, "-m", "rocmdoctor", "run"]
-COUNTS_SIGNALS = """
-import os, signal, sys, time
-seen = []
-for number in (signal.SIGINT, signal.SIGTERM):
-    signal.signal(number, lambda number, _: seen.append(number))
-print("ready", os.getpid(), os.isatty(0), os.isatty(1), os.isatty(2), flush=True)
-while not seen:
-    time.sleep(0.02)
-time.sleep(1)
-print("seen", seen, flush=True)
-sys.exit(7)
-"""
+BAD_MODEL = "echo 'gguf_init_from_file: invalid magic number 73726576' >&2"
 
 
-@pytest.mark.parametrize("mode", [[], ["--exec"]])
-def test_arguments_streams_descriptors_and_status_are_passed_unchanged(mode):
-    words = ["--json", "-- ", "", "a b", "$x\n", b"\xff", "--", "--help"]
-    reader, writer = os.pipe()
-    script = (
-        f"printf '%s|' \"$@\"; cat; printf '\\377\\r\\n\\0' >&2; echo fd >/dev/fd/{writer}; exit 42"
-    )
-    command = [*RUN, *mode, "--", "sh", "-c", script, "sh", *words]
-    done = subprocess.run(command, input=b"\0in", capture_output=True, pass_fds=[writer])
-    assert done.returncode == 42
-    assert done.stdout == b"".join(os.fsencode(word) + b"|" for word in words) + b"\0in"
-    assert done.stderr.partition(b"\n")[2] == b"\xff\r\n\0"
-    assert os.read(reader, 9) == b"fd\n"
+def watchers_of(job):
+    """The other processes that write to the job's stderr."""
+    pipe, found = os.fstat(job.process.stderr.fileno()), []
+    for process in psutil.process_iter():
+        with contextlib.suppress(OSError):
+            if process.pid != job.pid and os.path.samestat(
+                pipe, os.stat(f"/proc/{process.pid}/fd/2")
+            ):
+                found.append(process)
+    return found
 
 
-@pytest.mark.parametrize("mode", [[], ["--exec"]])
-def test_environment_and_signal_state_are_inherited_from_the_caller(mode):
-    command = ["/bin/grep", "-ahE", "^Sig(Ign|Blk)|PATH", "/proc/self/status", "/proc/self/environ"]
-    direct, through_run = (
-        subprocess.run([*prefix, *command], env={"PATH": "/bin"}, capture_output=True).stdout
-        for prefix in ([], [*RUN, *mode, "--"])
-    )
-    # glibc's posix_spawn leaves its own two signals, 32 and 33, ignored.
-    assert through_run.replace(b"SigIgn:\t000000018", b"SigIgn:\t000000000") == direct
-
-
-def test_exit_statuses_for_start_failures_crashes_and_bad_usage(tmp_path):
+def test_exit_statuses_for_start_failures_and_bad_usage(tmp_path):
     write_files(tmp_path, {"plain": "x"})
     write_files(tmp_path, {"no-shebang": "exit 9", "orphan": "#!/nowhere", "junk": "\0\1"}, 0o755)
     expected = {"absent": 127, "plain": 126, ".": 126, "no-shebang": 9, "orphan": 127, "junk": 126}
-    assert {
-        name: doctor("run", "--", f"{tmp_path}/{name}").returncode for name in expected
-    } == expected
-    assert doctor("run", "--", "sh", "-c", "kill -SEGV $$").returncode == 128 + signal.SIGSEGV
+    results = {name: doctor("run", "--", f"{tmp_path}/{name}") for name in expected}
+    assert {name: result.returncode for name, result in results.items()} == expected
+    assert "bad-input" in results["junk"].stderr
     assert doctor("run").returncode == 2
-
-
-def start_signal_counter():
-    command = [*RUN, "--", sys.executable, "-c", COUNTS_SIGNALS]
-    parent = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True)
-    return parent, int(parent.stdout.readline().split()[1])
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-@pytest.mark.parametrize("send", [os.kill, os.killpg])
-def test_a_signal_arrives_once(send, number):
-    parent, _ = start_signal_counter()
-    send(parent.pid, number)
-    assert parent.communicate(timeout=60)[0] == f"seen [{number.value}]\n"
-    assert parent.returncode == 7
-
-
-def test_a_terminal_stays_a_terminal_and_ctrl_c_arrives_once():
-    master, terminal = pty.openpty()
-    command = ["setsid", "--ctty", "--wait", *RUN, "--", sys.executable, "-c", COUNTS_SIGNALS]
-    parent = subprocess.Popen(command, stdin=terminal, stdout=terminal, stderr=terminal)
-
-    def read_until(text):
-        screen = b""
-        while text not in screen:
-            screen += os.read(master, 4096)
-        return screen
-
-    assert b"True True True" in read_until(b"True\r\n")
-    os.write(master, b"\x03")
-    assert b"seen [2]" in read_until(b"]\r\n")
-    assert parent.wait(60) == 7
-
-
-def test_the_program_does_not_outlive_a_killed_run():
-    parent, pid = start_signal_counter()
-    program = psutil.Process(pid)
-    # The helper shell that kills the program starts just after the program, so wait for both.
-    while len(psutil.Process(parent.pid).children()) < 2:
-        time.sleep(0.02)
-    parent.kill()
-    assert parent.communicate(timeout=60)[0] == ""
-    wait_until(lambda: is_gone(program))
-
-
-def test_a_background_child_can_write_to_stderr_after_the_program_ends(tmp_path):
-    os.mkfifo(tmp_path / "go")
-    command = [*RUN, "--", "sh", "-c", f"(read _ <{tmp_path}/go; echo late >&2) & exit 3"]
-    parent = subprocess.Popen(command, stderr=subprocess.PIPE)
-    assert parent.wait(60) == 3
-    (tmp_path / "go").write_text("\n")
-    assert parent.stderr.read().endswith(b"late\n")
 
 
 @pytest.mark.parametrize("redirection", ["2>&-", "2>/dev/full"])
@@ -124,6 +45,105 @@ def test_a_closed_or_full_stderr_does_not_stop_the_launch(redirection):
 
 
 def test_a_failure_is_diagnosed_from_the_end_of_stderr():
-    script = "seq 200000 >&2; echo 'gguf_init_from_file: invalid magic number 73726576' >&2; exit 1"
-    result = doctor("run", "--", "sh", "-c", script)
+    result = doctor("run", "--", "sh", "-c", f"seq 200000 >&2; {BAD_MODEL}; exit 1")
     assert (result.returncode, "model-invalid" in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("ending", ["exit 0", "exit 130", "kill -TERM $$", "kill -KILL $$"])
+def test_a_program_that_succeeds_or_is_interrupted_is_not_diagnosed(ending):
+    result = doctor("run", "--", "sh", "-c", f"{BAD_MODEL}; {ending}")
+    assert result.stderr.endswith("73726576\n")
+
+
+@pytest.mark.parametrize("has_pidfd", [True, False])
+def test_a_failure_is_diagnosed_after_the_caller_has_collected_the_status(has_pidfd):
+    setup = "" if has_pidfd else "import os; del os.pidfd_open;"
+    command = [sys.executable, "-c", f"{setup}from rocmdoctor.__main__ import main; main()", "run"]
+    script = f"{BAD_MODEL}; echo ready; read _; exit 3"
+    with contextlib.closing(Job([*command, "sh", "-c", script], "separate pipes")) as job:
+        job.expect(b"ready\n")
+        (watcher,) = watchers_of(job)
+        watcher.suspend()
+        job.type(b"\n")
+        status = job.wait()
+        watcher.resume()
+        job.finish()
+        assert (status, b"model-invalid" in job.stderr) == (3, True)
+        wait_until(lambda: is_gone(watcher))
+
+
+@pytest.mark.parametrize(("options", "count"), [([], 1), (["--exec"], 0)])
+def test_a_signal_to_every_process_leaves_stderr_working(options, count):
+    script = "trap 'echo saved >&2; exit 0' TERM; echo ready; while :; do read _; done"
+    command = [*RUN[:-1], *options, "sh", "-c", script]
+    with contextlib.closing(Job(command, "separate pipes")) as job:
+        job.expect(b"ready\n")
+        watchers = watchers_of(job)
+        for pid in [*(watcher.pid for watcher in watchers), job.pid]:
+            os.kill(pid, signal.SIGTERM)
+        job.type(b"\n")
+        assert (job.finish(), job.stderr, len(watchers)) == (0, b"saved\n", count)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_run_dies_of_a_signal_that_arrives_before_the_program_starts(tmp_path, number):
+    os.mkfifo(tmp_path / "paused")
+    setup = (
+        "import rocmdoctor.launch.gather as g; from rocmdoctor.__main__ import main;"
+        f"g.gather = lambda *_: open('{tmp_path}/paused').read(); main()"
+    )
+    command = [sys.executable, "-c", setup, "run", "true"]
+    process = subprocess.Popen(command, stderr=subprocess.PIPE)
+    with open(tmp_path / "paused", "w"):
+        process.send_signal(number)
+        assert process.communicate(timeout=PATIENCE_SECONDS)[1] == b""
+    assert process.returncode == -number
+
+
+@pytest.mark.parametrize("init", [[], ["sh", "-c", '"$@" 2>&1 >&3 | cat', "sh"]])
+def test_the_main_program_of_a_container_is_not_watched(require, init):
+    container = ["unshare", "--pid", "--fork", "--mount-proc"]
+    require(execute([*container, "true"]).returncode == 0, "PID namespaces are not allowed")
+    count = "echo $(grep -ls 'rocm[d]octor' /proc/[0-9]*/cmdline | grep -vc ^/proc/1/)"
+    command = ["sh", "-c", '"$@" 3>&1', "sh", *container, *init, *RUN, "sh", "-c", count]
+    assert execute(command).stdout == "0\n"
+
+
+def test_run_works_without_a_shell(lab):
+    no_shell = "mount --bind /dev/null $(readlink -f /bin/sh)"
+    result = lab.doctor("gfx1031", "run", "--", "llama-bench", "--list-devices", before=no_shell)
+    assert (result.returncode, "RX 6700 XT" in result.stdout) == (0, True)
+
+
+def test_run_works_in_a_deleted_folder(tmp_path):
+    script = 'mkdir gone; cd gone; rmdir ../gone; exec "$@"'
+    done = execute(["sh", "-c", script, "sh", *RUN, "echo", "started"], cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (0, "started\n")
+
+
+def test_a_bug_in_rocmdoctor_does_not_stop_the_launch_unless_gpus_were_chosen():
+    setup = "import rocmdoctor.launch.gather as g, rocmdoctor.__main__ as m; g.gather = 0; m.main()"
+    started = execute([sys.executable, "-c", setup, "run", "echo", "started"])
+    assert (started.stdout, "not-checked" in started.stderr) == ("started\n", True)
+    chosen = execute([sys.executable, "-c", setup, "run", "--gpu", "0", "echo", "started"])
+    assert (chosen.returncode, chosen.stdout) == (1, "")
+
+
+def test_a_prompt_on_a_pipe_is_left_for_the_program(lab, model):
+    llama = ["llama-completion", "-m", model, "-f", "/dev/stdin", "-n", "1", "-no-cnv", "-c", "256"]
+    assert "Good morning" in lab.doctor("", "run", "--", *llama, input="Good morning").stdout
+
+
+def test_a_gpu_program_in_a_script_is_diagnosed(lab, model):
+    llama = ["llama-completion", "-m", model, "-p", "Hi", "-n", "1", "-no-cnv", "-c", "256"]
+    script = ["sh", "-c", '"$@"; echo $?', "sh", lab.python, *RUN[1:-1], "--force", *llama]
+    result = lab.run("gfx1201", *script)
+    assert result.stdout.endswith("134\n")
+    assert "binary-missing-arch" in result.stderr.partition("status 134")[2]
+
+
+def test_on_a_terminal_run_says_how_to_get_an_explanation(lab):
+    line = " ".join([lab.python, *RUN[1:], "llama-completion", "--version"])
+    command = ["sh", "-c", f"tests/lab/lab run gfx1030 {line}"]
+    with contextlib.closing(Job(command, "terminal", env=dict(os.environ))) as job:
+        assert (job.finish(), b"rocmdoctor explain" in job.stdout) == (0, True)
