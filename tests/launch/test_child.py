@@ -100,7 +100,7 @@ def test_run_dies_of_a_signal_that_arrives_before_the_program_starts(tmp_path, n
     assert process.returncode == -number
 
 
-@pytest.mark.parametrize("init", [[], ["sh", "-c", '"$@" 2>&1 >&3 | cat', "sh"]])
+@pytest.mark.parametrize("init", [[], ["sh", "-c", '"$@" 2>&1 >&3 | cat >&2', "sh"]])
 def test_the_main_program_of_a_container_is_not_watched(require, init):
     container = ["unshare", "--pid", "--fork", "--mount-proc"]
     require(execute([*container, "true"]).returncode == 0, "PID namespaces are not allowed")
