@@ -80,7 +80,7 @@ def command(
     )
     try:
         facts = gather(launch)
-        plan, findings, declines = assess(facts, allow_risky=allow_risky).decision
+        verdict = assess(facts, allow_risky=allow_risky)
     except Exception as error:
         # A bug in rocmdoctor must not stop a launch, unless the user chose GPUs for it.
         path = shutil.which(words[0])
@@ -88,6 +88,8 @@ def command(
             raise
         output.show_findings([_not_checked(error)], stderr=True)
         _start([path, *words[1:]], launch.env, typed_name=words[0])
+    plan, findings, declines = verdict.decision
+    facts = facts._replace(command=verdict.command)  # This one has the plan's GPU numbers.
     assert facts.command
     is_refused = declines and not force
     if not (is_refused or dry_run) and supervision.is_stderr_stalled():
