@@ -24,17 +24,20 @@ from rocmdoctor.facts.errors import InputError
 from rocmdoctor.facts.finding import has_error
 
 if TYPE_CHECKING:
-    from rocmdoctor.checks.verdict import Verdict
-    from rocmdoctor.facts.launch import Facts, Launch
+    from rocmdoctor.facts.launch import Launch
 
 EXAMPLES = (
     "rocmdoctor check",
     "rocmdoctor check llama-server --model model.gguf",
     "rocmdoctor check -- llama-server -m model.gguf -c 8192 -fa on",
+    "rocmdoctor check llama-server --live",
     "rocmdoctor check llama-server --markdown",
     "rocmdoctor check --from snapshots/",
 )
 COMMAND_CLASS = CheckArguments
+
+_TRIAL_SECONDS = 45
+_MAX_TRIAL_SECONDS = 86400
 
 
 def _model_option(*names: str, purpose: str) -> "typer.models.OptionInfo":
@@ -75,6 +78,22 @@ def command(
             "--cache-type-v", "-ctv", purpose="Set the type of the values in the KV cache."
         ),
     ] = None,
+    live: Annotated[
+        bool,
+        typer.Option(
+            "--live",
+            help="Also start the program with a tiny model of rocmdoctor's own, and report what"
+            " really happens.",
+        ),
+    ] = False,
+    timeout: Annotated[
+        int | None,
+        typer.Option(
+            "--timeout",
+            metavar="SECONDS",
+            help=f"Set how long --live waits for the program. The default is {_TRIAL_SECONDS}.",
+        ),
+    ] = None,
     gpus: Gpus = None,
     root: Root = None,
     snapshots: Snapshots = None,
@@ -100,12 +119,18 @@ def command(
 ) -> None:
     """Check whether a program will run on the GPU, and how to fix it."""
     from rocmdoctor.cli.check_launch import facts_for_snapshots, facts_of, launch_of, verdict_of
+    from rocmdoctor.cli.check_report import Format, report
     from rocmdoctor.launch.reader import Reader
 
     words: ProgramWords = typed.obj or ProgramWords()
     require_one_format(as_json, markdown)
-    if root and snapshots:
-        raise InputError("--root and --from cannot be used together.")
+    modes = {"--live": live, "--root": root, "--from": snapshots}
+    if len(given := [name for name, value in modes.items() if value]) > 1:
+        raise InputError(f"{given[0]} and {given[1]} cannot be used together.")
+    if timeout is not None and not (live and 0 < timeout <= _MAX_TRIAL_SECONDS):
+        raise InputError(
+            f"--timeout needs --live, and a number of seconds from 1 to {_MAX_TRIAL_SECONDS}."
+        )
     if program or words.argv or not snapshots:
         require_linux(
             "Checking a program's files" if snapshots else "Without --from, 'rocmdoctor check'"
@@ -124,44 +149,14 @@ def command(
     else:
         facts = facts_of(launch, Reader(root=root, thorough=verbose))
     verdict = verdict_of(facts, (*words.options, *sizes), allow_risky)
-    if markdown:
-        from rocmdoctor.cli.markdown import write_report
-        from rocmdoctor.cli.verdict_view import verdict_blocks
+    trials = None
+    if live:
+        from rocmdoctor.measure.live.report import try_and_compare
 
-        write_report(verdict_blocks(verdict))
-    else:
-        _show(verdict, facts, why or verbose, verbose, as_json)
+        verdict, trials = try_and_compare(facts, verdict, timeout or _TRIAL_SECONDS)
+    form = Format(as_json, markdown, why, verbose)
+    report(verdict, trials, form, has_model=facts.model is not None)
     output.finish(verdict.findings)
-
-
-def _show(verdict: "Verdict", facts: "Facts", why: bool, verbose: bool, as_json: bool) -> None:
-    from rocmdoctor.runtime.planner import rejected_options
-
-    rejected = None
-    if why:
-        rejected = rejected_options(
-            verdict.machine, verdict.program, allow_risky=verdict.allow_risky
-        )
-    if as_json:
-        from rocmdoctor.cli.json_output.check import check_json
-
-        has_model = facts.model is not None
-        output.write_json(check_json(verdict, rejected, has_model=has_model, with_sources=verbose))
-        return
-    from rocmdoctor.cli import verdict_view
-
-    verdict_view.show_machine(verdict)
-    verdict_view.show_details(verdict, rejected or (), with_sources=verbose)
-    if verdict.model:
-        from rocmdoctor.cli.fit_view import show_fit
-
-        show_fit(verdict.model.model, verdict.model.fit)
-        output.line()
-    output.show_findings(verdict.findings)
-    if conclusion := verdict_view.conclusion(verdict):
-        if verdict.findings:
-            output.line()
-        verdict_view.show_conclusion(conclusion)
 
 
 def _check_fleet(

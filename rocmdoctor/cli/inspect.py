@@ -105,13 +105,6 @@ def _libraries_loaded_by(path: str, notes: list[Finding]) -> list[str]:
         program = load_program(path, Launch(os.environ))
     except InputError:  # scan() will find the same problem and report it.
         return []
-    notes += [
-        Finding(
-            "library-not-found",
-            "warning",
-            f"{each.needed_by} needs {each.name}, which was not found.",
-        )
-        for each in program.missing
-    ]
+    notes += [Finding("library-not-found", "warning", each.description) for each in program.missing]
     with_missing_libraries = (each.needed_by for each in program.missing)
     return list(dict.fromkeys([*program.libraries, *with_missing_libraries]))

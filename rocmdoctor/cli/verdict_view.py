@@ -17,14 +17,28 @@ from rocmdoctor.facts.machine import Machine
 from rocmdoctor.facts.outcomes import Rejection
 from rocmdoctor.facts.program import CodeFile, TensileFolder
 from rocmdoctor.facts.targets import UNKNOWN
+from rocmdoctor.runtime.used_devices import UsedDevice, used_devices
 from rocmdoctor.text.shells import shell_line
 from rocmdoctor.text.versions import parse_version
 from rocmdoctor.text.wording import listing, size_text
 
 if TYPE_CHECKING:
     from rocmdoctor.cli.markdown import Block
+    from rocmdoctor.measure.live.report import Trials
 
 _MAX_FILES = 6
+_PREDICTED = {
+    "gpu": "The program will run on {}.",
+    "cpu": "The program will run on the CPU.",
+    "fails": "The program will fail.",
+    "unknown": "rocmdoctor cannot tell from the files what will happen.",
+}
+_HAPPENED = {
+    "gpu": "The program ran on {}.",
+    "cpu": "The program ran on the CPU.",
+    "fails": "The program failed.",
+    "unknown": "There is no result.",
+}
 _CELL_STYLES = {"yes": "green", "no": "red"}
 
 
@@ -76,6 +90,8 @@ def coverage_rows(verdict: Verdict) -> list[list[str]]:
     machine, program = verdict.machine, verdict.program
     if not program:
         return []
+    if verdict.plan and not program.code:  # The plan may repair the loading of the GPU code.
+        program = program.after(verdict.plan.changes)
     # This maps each target to its backend and to the features that it has on this machine.
     columns = {
         gpu.target: (name, features_of(gpu.target, gpu.sramecc, xnack=False))
@@ -112,8 +128,10 @@ class Conclusion(NamedTuple):
     is_certain: bool = True  # Only a certain conclusion is called "ok".
 
 
-def conclusion(verdict: Verdict) -> Conclusion | None:
+def conclusion(verdict: Verdict, trials: "Trials | None" = None) -> Conclusion | None:
     """Returns None unless the GPU will work with no error."""
+    if trials and trials.as_it_is.outcome != "unknown":
+        return _conclusion_of_trial(verdict, trials)
     program, used = verdict.program, [str(device.gpu) for device in verdict.prediction.used]
     if has_error(verdict.findings) or verdict.prediction.outcome != "gpu" or not (program and used):
         return None
@@ -127,6 +145,46 @@ def conclusion(verdict: Verdict) -> Conclusion | None:
         )
         return Conclusion(text, is_certain)
     return Conclusion(f"{program.name} will load on {gpus}{limit}.", is_certain)
+
+
+def _conclusion_of_trial(verdict: Verdict, trials: "Trials") -> Conclusion | None:
+    seen = trials.as_it_is
+    if seen.outcome != "gpu" or has_error(verdict.findings):
+        return None
+    # The trial removes the doubts about loading, which are notes. It does not remove warnings.
+    is_certain = verdict.prediction.outcome in ("gpu", "unknown") and not any(
+        finding.id == "not-checked" and finding.severity != "info" for finding in verdict.findings
+    )
+    text = (
+        f"The program ran on {_device_names(seen.used)}. The trial does not check whether its "
+        "answers are right; 'rocmdoctor verify' does that."
+    )
+    return Conclusion(text, is_certain)
+
+
+def _device_names(devices: Sequence[UsedDevice]) -> str:
+    if len(devices) > 4:
+        return f"{len(devices)} GPUs"
+    return listing(d.name if d.gpu is None else f"GPU {d.gpu} ({d.name})" for d in devices)
+
+
+def trial_lines(verdict: Verdict, trials: "Trials") -> list[tuple[str, str]]:
+    """Returns labels and sentences that show the prediction beside what happened."""
+    predicted, seen = verdict.prediction, trials.as_it_is
+    devices = used_devices(predicted)
+    result = _HAPPENED[seen.outcome].format(_device_names(seen.used))
+    has_other_devices = seen.outcome == "gpu" and set(seen.used) != set(devices)
+    if "unknown" not in (seen.outcome, predicted.outcome) and (
+        seen.outcome != predicted.outcome or has_other_devices
+    ):
+        result += " This differs from the prediction, and the trial counts."
+    lines = [("Predicted", _PREDICTED[predicted.outcome].format(_device_names(devices)))]
+    lines.append(("Trial", result))
+    if (planned := trials.with_plan) and verdict.plan:
+        result = _HAPPENED[planned.outcome].format(_device_names(planned.used))
+        changes = describe_changes(verdict.plan.changes)
+        lines.append(("With plan", f"{result} The plan {changes}."))
+    return lines
 
 
 def show_conclusion(found: Conclusion) -> None:
@@ -195,7 +253,7 @@ def show_details(verdict: Verdict, rejected: Sequence[Rejection], with_sources: 
         output.line()
 
 
-def verdict_blocks(verdict: Verdict) -> "list[Block]":
+def verdict_blocks(verdict: Verdict, trials: "Trials | None" = None) -> "list[Block]":
     from rocmdoctor.cli.markdown import Facts, Paragraph, Table, finding_blocks
 
     host, plan = verdict.machine.host, verdict.plan
@@ -205,6 +263,7 @@ def verdict_blocks(verdict: Verdict) -> "list[Block]":
         *software_lines(verdict),
         ("Prediction", verdict.prediction.outcome),
         ("Plan", describe_changes(plan.changes) if plan else "none"),
+        *(trial_lines(verdict, trials)[1:] if trials else ()),
     ]
     return [
         Paragraph("", f"### rocmdoctor {__version__}"),
@@ -212,5 +271,5 @@ def verdict_blocks(verdict: Verdict) -> "list[Block]":
         Facts(facts),
         Table(coverage_rows(verdict)),
         *finding_blocks(verdict.findings),
-        Paragraph(found.text if (found := conclusion(verdict)) else ""),
+        Paragraph(found.text if (found := conclusion(verdict, trials)) else ""),
     ]

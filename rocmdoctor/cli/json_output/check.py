@@ -1,7 +1,7 @@
 """check --json, for one machine."""
 
 from collections.abc import Iterable
-from typing import NotRequired, cast
+from typing import TYPE_CHECKING, NotRequired, cast
 
 from typing_extensions import TypedDict
 
@@ -13,6 +13,10 @@ from rocmdoctor.facts.machine import Gpu, Machine, Vendor
 from rocmdoctor.facts.outcomes import Outcome, Plan, Prediction, Rejection
 from rocmdoctor.facts.program import Program
 from rocmdoctor.runtime.used_devices import UsedDevice, used_devices
+
+if TYPE_CHECKING:
+    from rocmdoctor.measure.live.observation import Observation
+    from rocmdoctor.measure.live.report import Trials
 
 
 class GpuJson(TypedDict):
@@ -89,6 +93,11 @@ class SourceJson(TypedDict):
     absent: bool
 
 
+class LiveJson(TypedDict):
+    outcome: Outcome
+    used: list[UsedJson]
+
+
 class VerdictJson(OutputJson):
     gpus: list[GpuJson]
     installs: list[InstallJson]
@@ -98,9 +107,14 @@ class VerdictJson(OutputJson):
 
 
 class CheckJson(VerdictJson):
-    """A model adds the field `model`, --why adds `rejected`, and --verbose adds `sources`."""
+    """A model adds the field `model`, --why adds `rejected`, and --verbose adds `sources`.
+
+    --live adds `live`, and `live_with_plan` if the plan was tried too.
+    """
 
     model: NotRequired[ModelJson | None]
+    live: NotRequired[LiveJson]
+    live_with_plan: NotRequired[LiveJson]
     rejected: NotRequired[list[RejectionJson]]
     sources: NotRequired[list[SourceJson]]
 
@@ -127,11 +141,20 @@ def verdict_json(verdict: Verdict) -> VerdictJson:
 
 
 def check_json(
-    verdict: Verdict, rejected: Iterable[Rejection] | None, *, has_model: bool, with_sources: bool
+    verdict: Verdict,
+    rejected: Iterable[Rejection] | None,
+    trials: "Trials | None" = None,
+    *,
+    has_model: bool,
+    with_sources: bool,
 ) -> CheckJson:
     fields = cast(CheckJson, verdict_json(verdict))
     if has_model:
         fields["model"] = model_json(verdict.model) if verdict.model else None
+    if trials:
+        fields["live"] = _live_json(trials.as_it_is)
+    if trials and trials.with_plan:
+        fields["live_with_plan"] = _live_json(trials.with_plan)
     if rejected is not None:
         fields["rejected"] = [RejectionJson(option=r.option, reason=r.reason) for r in rejected]
     if with_sources:
@@ -168,6 +191,10 @@ def _devices_json(prediction: Prediction) -> list[DeviceJson]:
 
 def _used_json(devices: Iterable[UsedDevice]) -> list[UsedJson]:
     return [UsedJson(backend=d.backend, name=d.name, pci=d.pci, gpu=d.gpu) for d in devices]
+
+
+def _live_json(seen: "Observation") -> LiveJson:
+    return LiveJson(outcome=seen.outcome, used=_used_json(seen.used))
 
 
 def _plan_json(plan: Plan) -> PlanJson:

@@ -56,6 +56,19 @@ def running_process(
                 child.wait(_WAIT_AFTER_KILL_SECONDS)
 
 
+@contextlib.contextmanager
+def without_core_dumps() -> Iterator[None]:
+    """A command that is started inside this block leaves no core file if it crashes."""
+    import resource  # Windows imports this module too, and has no `resource`.
+
+    limits = resource.getrlimit(resource.RLIMIT_CORE)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_CORE, limits)
+
+
 def run_tool(
     argv: Argv,
     *,

@@ -1,0 +1,64 @@
+"""Prints the result of `check` for one machine, as text, JSON or Markdown."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from rocmdoctor.checks.verdict import Verdict
+from rocmdoctor.cli import output
+from rocmdoctor.facts.outcomes import Rejection
+from rocmdoctor.runtime.planner import rejected_options
+
+if TYPE_CHECKING:
+    from rocmdoctor.measure.live.report import Trials
+
+
+class Format(NamedTuple):
+    as_json: bool
+    markdown: bool
+    why: bool
+    verbose: bool
+
+
+def report(verdict: Verdict, trials: "Trials | None", form: Format, *, has_model: bool) -> None:
+    if form.markdown:
+        from rocmdoctor.cli.markdown import write_report
+        from rocmdoctor.cli.verdict_view import verdict_blocks
+
+        write_report(verdict_blocks(verdict, trials))
+        return
+    rejected = None
+    if form.why or form.verbose:
+        rejected = rejected_options(
+            verdict.machine, verdict.program, allow_risky=verdict.allow_risky
+        )
+    if form.as_json:
+        from rocmdoctor.cli.json_output.check import check_json
+
+        output.write_json(
+            check_json(verdict, rejected, trials, has_model=has_model, with_sources=form.verbose)
+        )
+    else:
+        _show(verdict, trials, rejected or (), form.verbose)
+
+
+def _show(
+    verdict: Verdict, trials: "Trials | None", rejected: Sequence[Rejection], verbose: bool
+) -> None:
+    from rocmdoctor.cli import verdict_view
+
+    verdict_view.show_machine(verdict)
+    verdict_view.show_details(verdict, rejected, with_sources=verbose)
+    if verdict.model:
+        from rocmdoctor.cli.fit_view import show_fit
+
+        show_fit(verdict.model.model, verdict.model.fit)
+        output.line()
+    if trials:
+        for label, text in verdict_view.trial_lines(verdict, trials):
+            output.paragraph(text, (f"{label:<11}", "bold"))
+        output.line()
+    output.show_findings(verdict.findings)
+    if conclusion := verdict_view.conclusion(verdict, trials):
+        if verdict.findings:
+            output.line()
+        verdict_view.show_conclusion(conclusion)

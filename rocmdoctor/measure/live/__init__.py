@@ -1,0 +1,1 @@
+"""`check --live`: tries the real program, and compares what happens with the prediction."""
