@@ -41,7 +41,8 @@ def command(
     """Check that the GPU gives the same results as the CPU."""
     options.require_linux("'rocmdoctor verify'")
     from rocmdoctor.gguf.reader import read_model
-    from rocmdoctor.measure.build import find_in_build, plan_build
+    from rocmdoctor.measure.build import plan_build
+    from rocmdoctor.measure.tools import find_in_build
     from rocmdoctor.measure.verify import TOOLS, verify
 
     path = find_in_build(program, TOOLS, os.environ)

@@ -22,6 +22,11 @@ def home_folder(env: Mapping[str, str]) -> str:
     return env.get("HOME") or os.path.expanduser("~")
 
 
+def user_config_path(env: Mapping[str, str]) -> str:
+    folder = env.get("XDG_CONFIG_HOME") or os.path.join(home_folder(env), ".config")
+    return os.path.join(folder, "llama.cpp", "config.ini")
+
+
 def with_option_defaults(facts: Facts, env: Mapping[str, str]) -> Facts:
     """Adds the files that the launch's program will read, and a finding for each bad one."""
     if facts.program and not _may_be_llama_cpp(facts.program):
@@ -51,9 +56,7 @@ def _may_be_llama_cpp(program: Program) -> bool:
 
 
 def _config_paths(program: Program | None, env: Mapping[str, str]) -> list[str]:
-    folder = env.get("XDG_CONFIG_HOME") or os.path.join(home_folder(env), ".config")
-    paths = (_SYSTEM_CONFIG, os.path.join(folder, "llama.cpp", "config.ini"))
-    existing = [path for path in paths if os.path.exists(path)]
+    existing = [path for path in (_SYSTEM_CONFIG, user_config_path(env)) if os.path.exists(path)]
     if not existing or not program or program.guessed_for:
         return existing
     from rocmdoctor.binaries.llama import reads_config_files

@@ -10,7 +10,7 @@ from rocmdoctor.facts.changes import Changes, command_with_changes
 from rocmdoctor.facts.finding import Finding
 from rocmdoctor.facts.model import Model
 from rocmdoctor.measure.build import ToolError
-from rocmdoctor.measure.llama_bench import Speeds, Workload, run_llama_bench
+from rocmdoctor.measure.llama_bench import Speeds, Workload, llama_bench_of, run_llama_bench
 from rocmdoctor.measure.ratios import Ratio, paired_ratio
 from rocmdoctor.measure.variants import Variant
 
@@ -138,11 +138,11 @@ def best_row(rows: Sequence[Row]) -> Row | None:
 def command_line(variant: Variant, model: Model) -> str:
     """A shell command that runs the model with the variant's build and settings."""
     build, options = variant.build, dict(variant.settings.options)
-    program = build.tool("llama-server", "llama-cli", "llama-completion") or build.program
+    tool = build.tool("llama-server", "llama-cli", "llama-completion") or llama_bench_of(build)
     if variant.on_gpu:
         options.setdefault("-ngl", str(variant.fit.gpu_layers))
     words = [word for pair in options.items() for word in pair]
-    if "-fa" in options and not re.search(r"--flash-attn +[\[<]on", build.help_text(program)):
+    if "-fa" in options and not re.search(r"--flash-attn +[\[<]on", build.help_text(tool)):
         position = words.index("-fa")  # Until August 2025, -fa took no value.
         words[position : position + 2] = ["-fa"] if options["-fa"] == "on" else []
-    return command_with_changes([str(program), "-m", model.path, *words], build.changes)
+    return command_with_changes([*tool.argv, "-m", model.path, *words], build.changes)

@@ -1,30 +1,29 @@
 """A build of llama.cpp with its plan applied: its tools, and the environment to run them in."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rocmdoctor.apps.llama_cpp.arguments import LlamaArgs
-from rocmdoctor.apps.llama_cpp.names import old_names_of
+from rocmdoctor.apps.llama_cpp.options import PROJECTOR_DEVICE
 from rocmdoctor.checks.assess import assess
 from rocmdoctor.checks.verdict import Verdict
 from rocmdoctor.facts.changes import Changes, changes_between
-from rocmdoctor.facts.errors import DoctorError, InputError
+from rocmdoctor.facts.errors import DoctorError
 from rocmdoctor.facts.finding import Finding, has_error
 from rocmdoctor.facts.fix import SetEnv
 from rocmdoctor.facts.launch import Launch
 from rocmdoctor.facts.model import Model
 from rocmdoctor.facts.outcomes import Outcome
 from rocmdoctor.launch.gather import gather
-from rocmdoctor.launch.reader import Reader
-from rocmdoctor.launch.resolve import best_program_for_machines, find_program
+from rocmdoctor.launch.option_files import user_config_path
 from rocmdoctor.logs.diagnose import diagnose
+from rocmdoctor.measure.tools import Tool, tool_of_build
 from rocmdoctor.runtime.fit.devices import fit_for
-from rocmdoctor.store.builds import bin_folders_of_builds
 from rocmdoctor.system import processes
 from rocmdoctor.system.results import Completed
-from rocmdoctor.text.wording import GIB, listing
+from rocmdoctor.text.wording import GIB
 
 _HELP_SECONDS = 60
 _SECONDS_PER_RUN = _SECONDS_PER_GIB = 120
@@ -45,12 +44,14 @@ class Build:
         """The wrong results that the smoke test found when rocmdoctor made this build."""
         return [finding for finding in self.verdict.findings if finding.id == "wrong-results"]
 
-    def tool(self, *names: str) -> Path | None:
-        return tool_beside(self.program, names)
+    def tool(self, *names: str) -> Tool | None:
+        """The first of these tools that the build has."""
+        return next(filter(None, (tool_of_build(self.program, n, self.env) for n in names)), None)
 
-    def help_text(self, tool: Path) -> str:
+    def help_text(self, tool: Tool) -> str:
         """The output of --help, which is the only reliable way to learn a build's options."""
-        return processes.run_tool([tool, "--help"], timeout=_HELP_SECONDS, env=self.env).output
+        argv = [*tool.argv, "--help"]
+        return processes.run_tool(argv, timeout=_HELP_SECONDS, env=self.env).output
 
     def gpu_layers(self, model: Model, context: int) -> int:
         """The value for -ngl: all layers, or as many layers as fit in the GPU's memory."""
@@ -62,7 +63,7 @@ class Build:
 class ToolError(DoctorError):
     """A tool of the build gave no result. `findings` has the reasons."""
 
-    def __init__(self, tool: Path, run: Completed, build: Build, *, on_gpu: bool) -> None:
+    def __init__(self, tool: Tool, run: Completed, build: Build, *, on_gpu: bool) -> None:
         lines = [line for line in run.output.splitlines() if line.strip()]
         if run.timed_out:
             ending = "did not finish in time"
@@ -83,47 +84,40 @@ def time_limit(model: Model) -> float:
     return _SECONDS_PER_RUN + _SECONDS_PER_GIB * model.weights_bytes / GIB
 
 
-def find_in_build(name: str, tools: Sequence[str], environ: Mapping[str, str]) -> Path:
-    """Finds a program in a build. `name` is a program, a folder or the name of a stored build."""
-    folders = [Path(name)] if os.path.isdir(name) else bin_folders_of_builds(name)
-    if not folders:
-        return find_program(name, Launch(environ), Reader()).absolute()
-    found = (
-        _find_tool((folder, folder / "bin", folder / "build/bin"), tools) for folder in folders
-    )
-    if paths := [str(path.absolute()) for path in found if path]:
-        return Path(best_program_for_machines(paths, Launch(environ), Reader()))
-    raise InputError(
-        f"{name} does not contain {listing(tools, 'or')}.",
-        fix="Give the folder of a llama.cpp build, or one of the programs in that build.",
-    )
-
-
-def tool_beside(program: Path, names: Sequence[str]) -> Path | None:
-    """The first of the named tools that is in the program's folder. Old tool names also count."""
-    return _find_tool((program.resolve().parent, program.parent), names)
-
-
-def _find_tool(folders: Sequence[Path], names: Sequence[str]) -> Path | None:
-    spellings = [spelling for name in names for spelling in (name, *old_names_of(name))]
-    paths = (folder / spelling for spelling in spellings for folder in folders)
-    return next((path for path in paths if path.is_file() and os.access(path, os.X_OK)), None)
+def _without_option_defaults(environ: Mapping[str, str]) -> dict[str, str]:
+    """The user's variables and config file could change the model or the devices of a tool."""
+    env = {
+        name: value
+        for name, value in environ.items()
+        if not name.startswith("LLAMA_ARG_") and name != PROJECTOR_DEVICE.variable
+    }
+    if os.path.exists(user_config_path(env)):
+        env["XDG_CONFIG_HOME"] = os.devnull
+    return env
 
 
 def plan_build(
-    path: Path, environ: Mapping[str, str], forced_env: Mapping[str, str], *, allow_risky: bool
+    path: Path,
+    environ: Mapping[str, str],
+    forced_env: Mapping[str, str],
+    *,
+    allow_risky: bool,
+    options: tuple[str, ...] = (),
 ) -> Build:
-    """The variables in `forced_env` take priority over the plan. An empty value unsets one."""
+    """The variables in `forced_env` take priority over the plan. An empty value unsets one.
+
+    `options` are llama.cpp's options that change which GPUs the program uses.
+    """
 
     def assess_with(env: dict[str, str]) -> Verdict:
-        facts = gather(Launch(env, program=str(path)))
+        facts = gather(Launch(env, program=str(path), model_options=options))
+        facts = facts._replace(model=None)  # A config file may name another model.
         if facts.program and facts.program.started_by:
             # A script can start any program, so rocmdoctor makes no plan for a script.
             facts = facts._replace(program=None)
         return assess(facts, allow_risky=allow_risky)
 
-    # LLAMA_ARG_ variables could change the model or the devices that the tools use.
-    user_env = {name: value for name, value in environ.items() if not name.startswith("LLAMA_ARG_")}
+    user_env = _without_option_defaults(environ)
     verdict = assess_with(user_env)
     env = verdict.plan.apply(user_env) if verdict.plan else user_env
     outcome = verdict.planned.outcome

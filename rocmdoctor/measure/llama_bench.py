@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from rocmdoctor.facts.errors import InputError
 from rocmdoctor.facts.model import Model
-from rocmdoctor.measure.build import Build, ToolError, find_in_build, time_limit, tool_beside
+from rocmdoctor.measure.build import Build, ToolError, time_limit
 from rocmdoctor.measure.sweep import Settings
+from rocmdoctor.measure.tools import Tool, find_in_build, tool_of_build
 from rocmdoctor.system import processes
 
 TOOL = "llama-bench"
@@ -34,12 +35,21 @@ class Speeds(NamedTuple):
 
 def find_llama_bench(build: str, environ: Mapping[str, str]) -> Path:
     program = find_in_build(build, [TOOL], environ)
-    if tool := program if program.name.startswith(TOOL) else tool_beside(program, [TOOL]):
-        return tool
+    if tool := tool_of_build(program, TOOL, environ):
+        return tool.path
     raise InputError(
-        f"There is no {TOOL} in the same folder as {program}.",
+        f"There is no {TOOL} of the same build in the folder of {program}.",
         fix=f"Build or install {TOOL} too.",
     )
+
+
+def llama_bench_of(build: Build) -> Tool:
+    return Tool.of(build.program, TOOL)
+
+
+def bench_value(value: str) -> str:
+    """Older builds accept only 1 and 0 for a switch. They silently read "on" as 0."""
+    return {"on": "1", "off": "0"}.get(value, value)
 
 
 def run_llama_bench(
@@ -50,31 +60,21 @@ def run_llama_bench(
             f"The path {model.path} contains a comma, so {TOOL} would read it as a list of models.",
             fix="Rename the file or folder so that the path has no comma.",
         )
-    # Older builds accept only 1 and 0 for a switch. They silently read "on" as 0.
-    words = [{"on": "1", "off": "0"}.get(word, word) for word in settings.words]
+    tool = llama_bench_of(build)
     prompt, generated, repetitions = map(str, workload)
     tokens = (workload.prompt_tokens + workload.generated_tokens) * workload.repetitions
     run = processes.run_tool(
         [
-            build.program,
-            "-m",
-            model.path,
-            "-p",
-            prompt,
-            "-n",
-            generated,
-            "-r",
-            repetitions,
-            "-o",
-            "json",
-            *words,
+            *tool.argv,
+            *("-m", model.path, "-p", prompt, "-n", generated, "-r", repetitions, "-o", "json"),
+            *map(bench_value, settings.words),
         ],
         timeout=time_limit(model) + tokens / _SLOWEST_TOKENS_PER_SECOND,
         env=build.env,
     )
     if run.ok and (speeds := parse_speeds(run.stdout)):
         return speeds
-    raise ToolError(build.program, run, build, on_gpu=on_gpu)
+    raise ToolError(tool, run, build, on_gpu=on_gpu)
 
 
 def parse_speeds(stdout: str) -> Speeds | None:

@@ -14,7 +14,8 @@ MAX_VARIANTS = 32
 
 _POSITIVE = r"[1-9][0-9]{0,4}"
 _COUNT = rf"0|{_POSITIVE}"
-_CACHE_TYPE = "|".join(CACHE_TYPES)
+# llama-bench is the one tool that does not accept f32.
+_CACHE_TYPE = "|".join(name for name in CACHE_TYPES if name != "f32")
 _VARIABLE = r"[A-Z][A-Z0-9]*_[A-Z0-9_]+"
 _SWITCH_WORDS = {"1": "on", "true": "on", "0": "off", "false": "off"}
 
@@ -35,7 +36,7 @@ _OPTIONS = (
     _Option("-ncmoe", ("n-cpu-moe",), _COUNT, "0,10"),
     _Option("-ctk", ("cache-type-k",), _CACHE_TYPE, "f16,q8_0"),
     _Option("-ctv", ("cache-type-v",), _CACHE_TYPE, "f16,q8_0"),
-    _Option("-sm", ("split-mode",), "none|layer|row|tensor", "layer,row"),
+    _Option("-sm", ("split-mode",), "none|layer|row|tensor", "layer,none"),
     _Option("-dev", ("device",), "none|[A-Za-z]+[0-9]+", "ROCm0,Vulkan0"),
 )
 

@@ -8,6 +8,7 @@ from rocmdoctor import data
 from rocmdoctor.backends.table import BACKENDS
 from rocmdoctor.facts.model import Model
 from rocmdoctor.measure.build import Build
+from rocmdoctor.measure.tools import Tool
 
 TEXT = Path(data.__file__).with_name("verify_text.txt")
 
@@ -26,7 +27,7 @@ _GPU_BUFFER = re.compile(r"tensors: +([A-Za-z]+[0-9]+) (?:model )?buffer size")
 @dataclass(frozen=True)
 class Trial:
     build: Build
-    tool: Path
+    tool: Tool
     help_text: str
     model: Model
     on_gpu: bool
@@ -38,7 +39,7 @@ class Trial:
 
     def argv(self, context: int) -> list[str]:
         layers = self.build.gpu_layers(self.model, context) if self.on_gpu else 0
-        argv = [str(self.tool), "-m", self.model.path, "-ngl", str(layers), "-c", str(context)]
+        argv = [*self.tool.argv, "-m", self.model.path, "-ngl", str(layers), "-c", str(context)]
         argv += (
             ["-b", str(context), "-ub", str(self.batch)]
             if self.has_option("-ub")

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rocmdoctor.apps.llama_cpp.arguments import LlamaArgs
+from rocmdoctor.facts.errors import InputError
 from rocmdoctor.facts.finding import Finding, has_error
 from rocmdoctor.facts.model import Model
+from rocmdoctor.measure.accepted import Choice, refused_choices
 from rocmdoctor.measure.build import Build, plan_build
 from rocmdoctor.measure.llama_bench import Speeds
 from rocmdoctor.measure.sweep import Settings
@@ -45,21 +47,40 @@ def prepare_variants(
     progress: Callable[[str], None],
 ) -> list[Variant]:
     builds: dict[object, Build] = {}
-    checks: dict[object, tuple[bool, list[Finding]]] = {}
-    variants = []
+    refused: dict[object, dict[Choice, Finding]] = {}
+    planned = []
+    choices = dict.fromkeys(choice for settings in sweeps for choice in settings.options.items())
     for program in programs:
         for settings in sweeps:
-            key = (program, *settings.env.items())
+            # This mode also uses the integrated GPU, so it may need another plan.
+            options = ("-sm", "tensor") if settings.options.get("-sm") == "tensor" else ()
+            key = (program, options, *settings.env.items())
             if key not in builds:
-                builds[key] = plan_build(program, environ, settings.env, allow_risky=allow_risky)
-            build = builds[key]
-            on_gpu, findings = False, list[Finding]()
-            if settings.options.get("-dev") != "none":
-                if key not in checks:
-                    checks[key] = _check_results(build, model, progress)
-                on_gpu, findings = checks[key]
-            variants.append(_make_variant(build, settings, model, on_gpu, list(findings)))
+                builds[key] = plan_build(
+                    program, environ, settings.env, allow_risky=allow_risky, options=options
+                )
+                refused[key] = refused_choices(builds[key], choices, model)
+            planned.append((key, settings))
+    _require_accepted_somewhere(list(refused.values()))
+
+    checks: dict[object, tuple[bool, list[Finding]]] = {}
+    variants = []
+    for key, settings in planned:
+        on_gpu = settings.options.get("-dev") != "none"
+        findings = [refused[key][each] for each in settings.options.items() if each in refused[key]]
+        if on_gpu and not findings:
+            if key not in checks:
+                checks[key] = _check_results(builds[key], model, progress)
+            on_gpu, findings = checks[key]
+        variants.append(_make_variant(builds[key], settings, model, on_gpu, list(findings)))
     return variants
+
+
+def _require_accepted_somewhere(refused: Sequence[Mapping[Choice, Finding]]) -> None:
+    """A value that only some builds refuse is still measured with the others."""
+    for choice, finding in refused[0].items():
+        if all(choice in each for each in refused):
+            raise InputError(finding.message, fix=finding.cure)
 
 
 def _check_results(

@@ -56,8 +56,9 @@ def _compare_with_cpu(build: Build, model: Model, progress: Callable[[str], None
         progress(f"Running {on_cpu.tool.name} on the CPU")
         reference = read(on_cpu)
     except ToolError as error:
-        return Verification("not-run", error.findings, str(on_cpu.tool))
-    return replace(_compare_readings(build, model, reference, readings), tool=str(on_cpu.tool))
+        return Verification("not-run", error.findings, str(on_cpu.tool.path))
+    result = _compare_readings(build, model, reference, readings)
+    return replace(result, tool=str(on_cpu.tool.path))
 
 
 def _compare_readings(
@@ -94,7 +95,7 @@ def _cpu_trial(build: Build, model: Model) -> tuple[Trial, Callable[[Trial], Rea
                 return trial, read
     raise NoToolError(
         "rocmdoctor cannot check the results of this build. There is no working llama-perplexity "
-        f"or llama-server in the same folder as {build.program}.",
+        f"or llama-server of the same build in the folder of {build.program}.",
         id="not-checked",
         fix="Build or install one of these two programs from the same version of llama.cpp. "
         "The version must be from 2025 or later.",

@@ -12,6 +12,7 @@ from rocmdoctor.facts.program import HipRuntime, Program
 from rocmdoctor.gguf.reader import read_model
 from rocmdoctor.measure import perplexity, server
 from rocmdoctor.measure.build import ToolError, plan_build
+from rocmdoctor.measure.tools import Tool
 from rocmdoctor.measure.trial import Trial
 from rocmdoctor.runtime.forecast import Forecast
 from tests.gguf.shapes import write_model
@@ -153,8 +154,9 @@ def test_a_tool_that_hangs_is_stopped(tmp_path, monkeypatch, read):
     tool.chmod(0o755)
     monkeypatch.setattr(f"{read.__module__}.time_limit", lambda model: 1)
     build = plan_build(tool, os.environ, {}, allow_risky=False)
+    model = read_model(write_model(tmp_path / "m.gguf"))
     with pytest.raises(ToolError) as caught:
-        read(Trial(build, tool, "", read_model(write_model(tmp_path / "m.gguf")), on_gpu=True))
+        read(Trial(build, Tool(tool), "", model, on_gpu=True))
     assert [finding.id for finding in caught.value.findings] == ["gpu-hang"]
     assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
 
@@ -164,5 +166,5 @@ def test_a_tool_that_hangs_is_stopped(tmp_path, monkeypatch, read):
 )
 def test_only_a_build_that_would_overwrite_llama_log_is_silenced(tmp_path, help_text, is_silenced):
     model = read_model(write_model(tmp_path / "m.gguf"))
-    trial = Trial(None, tmp_path / "perplexity", help_text, model, on_gpu=False)
+    trial = Trial(None, Tool(tmp_path / "perplexity"), help_text, model, on_gpu=False)
     assert ("--log-disable" in trial.argv(256)) == is_silenced
