@@ -69,6 +69,8 @@ def command(
 ) -> None:
     """Start a program with the environment variables that the GPU needs."""
     require_linux("'rocmdoctor run'")
+    from rocmdoctor.apps.llama_cpp.arguments import LlamaArgs
+    from rocmdoctor.apps.llama_cpp.options import ONLY_PRINTS
     from rocmdoctor.checks.assess import assess
     from rocmdoctor.facts.changes import command_with_changes, describe_changes
     from rocmdoctor.facts.launch import Launch
@@ -110,11 +112,12 @@ def command(
     env = plan.apply(launch.env)
     if without_watcher:
         _start(argv, env, typed_name=words[0])
-    if _has_gpu_code(facts) and os.isatty(_STDERR):
+    computes_on_gpu = _has_gpu_code(facts) and not LlamaArgs.of_launch(facts).has(*ONLY_PRINTS)
+    if computes_on_gpu and os.isatty(_STDERR):
         _print_status("if it fails, add 2>run.log and then run: rocmdoctor explain run.log")
     with supervision.watched_stderr(
         lambda ending: _explain_failure(ending, facts.after(plan.changes), allow_risky),
-        is_gpu_program=_has_gpu_code(facts),
+        computes_on_gpu=computes_on_gpu,
     ):
         _start(argv, env, typed_name=words[0])
 

@@ -143,7 +143,7 @@ def test_a_gpu_program_in_a_script_is_diagnosed(lab, model):
 
 
 def test_on_a_terminal_run_says_how_to_get_an_explanation(lab):
-    line = " ".join([lab.python, *RUN[1:], "llama-completion", "--version"])
+    line = " ".join([lab.python, *RUN[1:], "llama-completion", "-m", "absent.gguf"])
     command = ["sh", "-c", f"tests/lab/lab run gfx1030 {line}"]
     with contextlib.closing(Job(command, "terminal", env=dict(os.environ))) as job:
-        assert (job.finish(), b"rocmdoctor explain" in job.stdout) == (0, True)
+        assert (job.finish(), b"rocmdoctor explain" in job.stdout) == (1, True)

@@ -252,9 +252,9 @@ def test_a_blocked_sigchld_and_a_closed_stderr_cause_no_hang(start):
 
 
 @pytest.mark.parametrize("names", ["", "PIPE XFSZ"])
-def test_sigpipe_and_sigxfsz_are_ignored_only_if_the_shell_ignores_them(start, names):
-    caller = shell(f"trap '' HUP {names}; \"$@\"; exit")
-    status = output_of(start("cat", "/proc/self/status", caller=caller))
+def test_sigpipe_and_sigxfsz_are_ignored_only_if_the_shell_ignores_them(start, tmp_path, names):
+    write_files(tmp_path, {"caller": f"#!/bin/sh\ntrap '' HUP {names}; \"$@\"; exit"}, 0o755)
+    status = output_of(start("cat", "/proc/self/status", caller=["./caller"]))
     expected = {signal.Signals[f"SIG{name}"] for name in ["HUP", *names.split()]}
     assert signals_in(status, "SigIgn") == expected
 

@@ -28,7 +28,7 @@ def is_stderr_stalled() -> bool:
 
 @contextlib.contextmanager
 def watched_stderr(
-    on_exit: Callable[[ProgramExit], None], *, is_gpu_program: bool
+    on_exit: Callable[[ProgramExit], None], *, computes_on_gpu: bool
 ) -> Iterator[None]:
     """Sends stderr through a watcher if that is invisible.
 
@@ -37,9 +37,9 @@ def watched_stderr(
     with contextlib.ExitStack() as undo:
         # If there are too few descriptors or processes, the program starts without a watcher.
         with contextlib.suppress(OSError):
-            # In a script, the next command could overtake the last lines of a small program.
-            # A GPU program needs much longer to exit than the watcher needs to copy them.
-            if _can_watch_invisibly() and (is_gpu_program or not _is_shared_with_parent()):
+            # In a script, the next command could overtake the last lines of a program that exits
+            # quickly. A program that has used the GPU takes long enough to exit.
+            if _can_watch_invisibly() and (computes_on_gpu or not _is_shared_with_parent()):
                 _redirect_to_watcher(on_exit, undo)
         yield
 

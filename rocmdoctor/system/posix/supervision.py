@@ -71,11 +71,14 @@ def _restore_signals() -> None:
 
 def _signals_ignored_by_parent() -> int:
     """Returns a mask in which bit 0 stands for signal 1."""
-    status = read_text(f"/proc/{os.getppid()}/status") or ""
-    fields = dict(re.findall(r"(?m)^(Name|SigIgn):\t(.*)$", status))
-    if fields.get("Name") in _PARENTS_THAT_PASS_ON_IGNORED_SIGNALS:
-        return int(fields.get("SigIgn", "0"), 16)
-    return 0
+    parent = f"/proc/{os.getppid()}"
+    fields = dict(re.findall(r"(?m)^(Name|SigIgn):\t(.*)$", read_text(f"{parent}/status") or ""))
+    names = {fields.get("Name")}
+    with contextlib.suppress(OSError):  # A shell that runs a script has the script's name.
+        names.add(os.path.basename(os.readlink(f"{parent}/exe")))
+    if names.isdisjoint(_PARENTS_THAT_PASS_ON_IGNORED_SIGNALS):
+        return 0
+    return int(fields.get("SigIgn", "0"), 16)
 
 
 def _is_text(path: str) -> bool:
