@@ -10,7 +10,7 @@ class TensorType(NamedTuple):
     number: int
     name: str
     values: int = 1  # The number of values in one block.
-    size: int = 0  # The bytes in one block. It is 0 for a type that ggml has removed.
+    size: int = 0  # The bytes in one block. It is 0 for a type that llama.cpp does not read.
 
     def bytes_of(self, count: int) -> int:
         return count * self.size // self.values

@@ -18,15 +18,22 @@ MAX_TENSORS = 1 << 18
 MAX_ARRAY_ITEMS = 1 << 23  # This is the limit for all arrays together.
 
 _MAX_KEY_BYTES = 65535
-_MAX_NAME_BYTES = 127  # ggml allows 63, and some forks allow twice as many.
+_GGML_NAME_BYTES = 63
+_MAX_NAME_BYTES = 127  # Some programs are built with this limit for the names of tensors.
 _MAX_DIMENSIONS = 4
+_MAX_LENGTH = (1 << 63) - 1  # ggml reads the length of a dimension as a signed number.
 _MAX_TYPE_NUMBER = 1023  # Forks give their own types numbers of three digits.
+_OLLAMA_MXFP4 = 4
 _KEPT_TEXT_BYTES = 256
 _MIN_READ_BYTES = 4096
 _MAX_READ_BYTES = 1 << 20
 
 _NUMBER_CODES = dict(enumerate("BbHhIifB")) | {10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
+_VALUE_TYPES = (
+    *("uint8", "int8", "uint16", "int16", "uint32", "int32", "float32", "bool"),
+    *("string", "list", "uint64", "int64", "float64"),
+)
 _LENGTH = struct.Struct("<Q")
 
 # An array of strings is not read. Its value is a `range` of the same length.
@@ -41,8 +48,13 @@ class UnsupportedError(HeaderError):
     """The file is not damaged, but llama.cpp does not read its format."""
 
 
+class OtherProgramError(HeaderError):
+    """llama.cpp does not read the file, but the program that it was made for may read it."""
+
+
 class Header(NamedTuple):
     metadata: dict[str, Value]
+    value_types: dict[str, str]  # For each key, a type such as "uint32" or "list of string".
     tensors: list[Tensor]
     unknown_types: set[int]
     offsets: list[int]  # Where each tensor starts in the file.
@@ -55,6 +67,7 @@ class _Entry(NamedTuple):
     shape: tuple[int, ...]
     type: int
     offset: int
+    name_bytes: int
 
 
 class _Cursor:
@@ -105,13 +118,19 @@ class _Cursor:
             raise HeaderError("is damaged: its header contains an empty name")
         return self.text(size, limit)
 
-    def value(self) -> Value:
+    def value_and_type(self) -> tuple[Value, str]:
         (kind,) = self.numbers("I")
+        if kind != _ARRAY:
+            return self.single_value(kind), _VALUE_TYPES[kind]
+        (kind,) = self.numbers("I")
+        return self.list_value(kind), f"list of {_VALUE_TYPES[kind]}"
+
+    def single_value(self, kind: int) -> Value:
         if kind == _STRING:
             return self.text(self.count("the length of a text", MAX_HEADER_BYTES), _KEPT_TEXT_BYTES)
-        if kind != _ARRAY:
-            return self.numbers(_number_code(kind))[0]
-        (kind,) = self.numbers("I")
+        return self.numbers(_number_code(kind))[0]
+
+    def list_value(self, kind: int) -> Value:
         count = self.count("the number of list items", self.items_left)
         self.items_left -= count
         if kind == _STRING:
@@ -151,13 +170,18 @@ def parse_header(file: Blob) -> Header:
     _check_version(cursor.numbers("I")[0])
     tensor_count = cursor.count("the number of tensors", MAX_TENSORS)
     metadata: dict[str, Value] = {}
+    value_types: dict[str, str] = {}
     for _ in range(cursor.count("the number of settings", MAX_KEYS)):
         if (key := cursor.name(_MAX_KEY_BYTES)) in metadata:
             raise HeaderError(f"is damaged: its header sets {key[:80]} twice")
-        metadata[key] = cursor.value()
+        metadata[key], value_types[key] = cursor.value_and_type()
     entries = [_read_entry(cursor) for _ in range(tensor_count)]
 
     alignment = metadata.get("general.alignment", 32)
+    if (stored_as := value_types.get("general.alignment", "uint32")) != "uint32":
+        raise UnsupportedError(
+            f"stores its alignment as {stored_as}, but llama.cpp reads it only as uint32"
+        )
     if not isinstance(alignment, int) or alignment < 1 or alignment.bit_count() != 1:
         raise HeaderError("is damaged: its alignment is not a power of two")
     data_start = _aligned(cursor.at, alignment)
@@ -168,9 +192,15 @@ def parse_header(file: Blob) -> Header:
         raise HeaderError(
             f"is damaged: it contains more than the {tensor_count} tensors that its header lists"
         )
+    if long_name := next((e.name for e in entries if e.name_bytes > _GGML_NAME_BYTES), None):
+        raise OtherProgramError(
+            f"has a tensor whose name is longer than llama.cpp's limit of {_GGML_NAME_BYTES} "
+            f"bytes: {long_name}"
+        )
     unknown = {entry.type for entry in entries} - tensor_types().keys()
     offsets = [data_start + entry.offset for entry in entries]
-    return Header(metadata, tensors, unknown, offsets, file_bytes, _aligned(file_bytes, alignment))
+    padded_bytes = _aligned(file_bytes, alignment)
+    return Header(metadata, value_types, tensors, unknown, offsets, file_bytes, padded_bytes)
 
 
 def _check_version(version: int) -> None:
@@ -187,17 +217,21 @@ def _aligned(size: int, alignment: int) -> int:
 
 
 def _read_entry(cursor: _Cursor) -> _Entry:
+    start = cursor.at + _LENGTH.size
     name = cursor.name(_MAX_NAME_BYTES)
+    name_bytes = cursor.at - start
     dimensions = cursor.count(f"the number of dimensions of {name}", _MAX_DIMENSIONS, "I")
     shape = cursor.numbers("Q", dimensions)
+    if max(shape, default=0) > _MAX_LENGTH:
+        raise HeaderError(f"is damaged: the tensor {name} has a negative size")
     kind = cursor.count(f"the type number of {name}", _MAX_TYPE_NUMBER, "I")
-    return _Entry(name, shape or (1,), kind, cursor.numbers("Q")[0])
+    return _Entry(name, shape or (1,), kind, cursor.numbers("Q")[0], name_bytes)
 
 
 def _tensors_with_sizes(entries: list[_Entry], alignment: int, data_bytes: int) -> list[Tensor]:
     """Adds each tensor's size. ggml requires the tensors to follow each other in table order."""
     tensors, expected = [], 0
-    for position, (name, shape, number, offset) in enumerate(entries, start=1):
+    for position, (name, shape, number, offset, _) in enumerate(entries, start=1):
         if offset != expected:
             raise HeaderError(
                 f"is damaged: the tensor {name} does not start where the previous tensor ends"
@@ -206,6 +240,11 @@ def _tensors_with_sizes(entries: list[_Entry], alignment: int, data_bytes: int) 
         if kind is None:
             end = entries[position].offset if position < len(entries) else data_bytes
             tensors.append(Tensor(name, shape, f"type {number}", max(end - offset, 0)))
+        elif not kind.size and number == _OLLAMA_MXFP4:
+            raise OtherProgramError(
+                f"contains weights of type {number}, which Ollama 0.11 to 0.13 used for MXFP4. "
+                "llama.cpp has another number for MXFP4, and cannot read these weights"
+            )
         elif not kind.size:
             raise UnsupportedError(f"contains {kind.name} weights, which llama.cpp no longer reads")
         elif shape[0] % kind.values:

@@ -18,11 +18,14 @@ from rocmdoctor.gguf.header import (
     MAX_TENSORS,
     Header,
     HeaderError,
+    OtherProgramError,
     UnsupportedError,
     Value,
     parse_header,
 )
 from rocmdoctor.gguf.lookalikes import DOWNLOAD_AGAIN, HEAD_BYTES, identify
+from rocmdoctor.gguf.settings import settings_problems
+from rocmdoctor.runtime.fit.cache import architectures
 from rocmdoctor.text.shells import shell_line, shell_word
 from rocmdoctor.text.wording import file_name, size_text
 
@@ -39,6 +42,17 @@ class InvalidModelError(DoctorError):
 
     def __init__(self, path: str, problem: str, fix: Fix | Step | str = DOWNLOAD_AGAIN) -> None:
         super().__init__(f"{file_name(path)} {problem}.", fix=fix)
+
+
+class OtherProgramsModelError(InvalidModelError):
+    """llama.cpp cannot load the file, but another program, such as Ollama, may load it."""
+
+    def __init__(self, path: str, problem: str) -> None:
+        fix = (
+            "Download a GGUF file of the model that was made for llama.cpp, or convert the model "
+            "with llama.cpp's convert_hf_to_gguf.py. Or use the program that the file was made for."
+        )
+        super().__init__(path, problem, fix)
 
 
 def read_model(path: str | Path) -> Model:
@@ -97,6 +111,10 @@ def read_model_and_damage(path: str | Path) -> tuple[Model, list[InvalidModelErr
         raise InvalidModelError(
             path, f"is damaged: its header lists too many layers ({model.layers:,})"
         )
+    # The rules are those of llama.cpp's models. GGUF files of other programs have other settings.
+    is_llama_model = tensors and architecture in architectures()
+    if is_llama_model and (problem := next(settings_problems(first, model), None)):
+        raise OtherProgramsModelError(path, problem)
     return model, damage
 
 
@@ -115,6 +133,8 @@ def read_header(path: str, damage: list[InvalidModelError]) -> Header:
     except OSError as error:
         fix = "Check the path of the model." if error.errno == errno.ENOENT else ""
         raise InputError(f"Could not read {path}: {error.strerror}.", fix=fix) from error
+    except OtherProgramError as error:
+        raise OtherProgramsModelError(path, str(error)) from error
     except UnsupportedError as error:
         fix = "Download a current GGUF file of the model, or convert and quantize it again."
         raise InvalidModelError(path, str(error), fix) from error
