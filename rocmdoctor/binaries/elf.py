@@ -4,15 +4,21 @@ pyelftools could do this, but importing it takes as long as everything else in a
 """
 
 import struct
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 from rocmdoctor.binaries.blob import Blob, CorruptError, c_string
 
 MAGIC = b"\x7fELF"
+SHARED_OBJECT = 3  # The `kind` of a library, and of most programs today.
 _MAGIC_64_LITTLE = MAGIC + b"\x02\x01"
-_PT_LOAD, _PT_DYNAMIC, _PT_INTERP = 1, 2, 3
+_PT_LOAD, _PT_DYNAMIC, _PT_INTERP, _PT_GNU_STACK = 1, 2, 3, 0x6474E551
 _SHT_NOBITS = 8
 _DT_NEEDED, _DT_STRTAB, _DT_STRSZ, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 1, 5, 10, 14, 15, 29
+_DT_BIND_NOW, _DT_FLAGS, _DT_FLAGS_1 = 24, 30, 0x6FFFFFFB
+_DF_BIND_NOW, _DF_1_NOW, _DF_1_PIE = 8, 1, 0x8000000
+_PF_EXECUTE = 1
 _MAX_DYNAMIC_ENTRIES = 4096
 _MAX_SECTIONS = 500_000
 _MAX_NAME_BYTES = 256
@@ -28,10 +34,19 @@ class Header(NamedTuple):
     sections_at: int
     section_count: int
     names_section: int
+    kind: int
+
+
+class Segment(NamedTuple):
+    kind: int
+    flags: int
+    offset: int
+    address: int
+    size: int
 
 
 class Dynamic(NamedTuple):
-    """The fields that the dynamic loader uses to find a file's libraries."""
+    """The fields that the dynamic linker uses to load a file and to find its libraries."""
 
     machine: int
     needed: tuple[str, ...] = ()
@@ -39,16 +54,48 @@ class Dynamic(NamedTuple):
     rpath: str | None = None
     runpath: str | None = None
     interpreter: str | None = None
+    segments: tuple[Segment, ...] = ()
+    tags: Mapping[int, int] = MappingProxyType({})  # The last value of each tag.
+
+    @property
+    def binds_now(self) -> bool:
+        """Whether all its functions are looked up at once, and not at their first call."""
+        flags, more_flags = self.tags.get(_DT_FLAGS, 0), self.tags.get(_DT_FLAGS_1, 0)
+        return bool(_DT_BIND_NOW in self.tags or flags & _DF_BIND_NOW or more_flags & _DF_1_NOW)
+
+    @property
+    def is_relocatable_program(self) -> bool:
+        return bool(self.tags.get(_DT_FLAGS_1, 0) & _DF_1_PIE)
+
+    @property
+    def wants_executable_stack(self) -> bool:
+        return any(s.kind == _PT_GNU_STACK and s.flags & _PF_EXECUTE for s in self.segments)
+
+    def table(self, blob: Blob, tag: int) -> Blob:
+        """The data from the address in this tag to the end of its segment. It may be empty."""
+        address = self.tags.get(tag, -1)
+        for segment in self.segments:
+            if (
+                segment.kind == _PT_LOAD
+                and 0 <= (start := address - segment.address) < segment.size
+            ):
+                return blob.part(segment.offset + start, segment.size - start, "a segment")
+        return Blob.of(b"")
+
+    def strings(self, blob: Blob) -> Blob:
+        if not (table := self.table(blob, _DT_STRTAB)).size:
+            return table
+        return table.part(0, self.tags.get(_DT_STRSZ, 0), "the dynamic string table")
 
 
 def read_header(blob: Blob) -> Header | None:
     """Returns None unless the file is 64-bit little-endian ELF, as GPU programs are."""
     if blob.head(6) != _MAGIC_64_LITTLE:
         return None
-    abi, machine, segments_at, sections_at, flags, segments, sections, names = blob.unpack(
-        "<8xB9xH12xQQI4xH2xHH", 0, "the ELF header"
+    abi, kind, machine, segments_at, sections_at, flags, segments, sections, names = blob.unpack(
+        "<8xB7xHH12xQQI4xH2xHH", 0, "the ELF header"
     )
-    return Header(abi, machine, flags, segments_at, segments, sections_at, sections, names)
+    return Header(abi, machine, flags, segments_at, segments, sections_at, sections, names, kind)
 
 
 def read_sections(blob: Blob, header: Header) -> dict[str, Blob]:
@@ -74,12 +121,25 @@ def read_sections(blob: Blob, header: Header) -> dict[str, Blob]:
     return sections
 
 
-def read_dynamic(blob: Blob, header: Header) -> Dynamic:
+def read_segments(blob: Blob, header: Header) -> tuple[Segment, ...]:
     table = blob.read(header.segments_at, header.segment_count * 56, "the program header table")
-    segments = list(struct.iter_unpack("<I4xQQ8xQ16x", table))
-    by_kind = {kind: (offset, size) for kind, offset, _, size in segments}
+    return tuple(map(Segment._make, struct.iter_unpack("<IIQQ8xQ16x", table)))
+
+
+def has_dynamic_section(segments: tuple[Segment, ...]) -> bool:
+    return any(segment.kind == _PT_DYNAMIC and segment.size for segment in segments)
+
+
+def is_cut_short(blob: Blob, segments: tuple[Segment, ...]) -> bool:
+    """Whether the file ends before the end of the data that is loaded into memory."""
+    return any(s.kind == _PT_LOAD and s.size and s.offset + s.size > blob.size for s in segments)
+
+
+def read_dynamic(blob: Blob, header: Header) -> Dynamic:
+    segments = read_segments(blob, header)
+    by_kind = {segment.kind: (segment.offset, segment.size) for segment in segments}
     if _PT_DYNAMIC not in by_kind:
-        return Dynamic(header.machine)
+        return Dynamic(header.machine, segments=segments)
     offset, size = by_kind[_PT_DYNAMIC]
     size = min(size // 16, _MAX_DYNAMIC_ENTRIES) * 16
     entries = []
@@ -88,11 +148,7 @@ def read_dynamic(blob: Blob, header: Header) -> Dynamic:
             break
         entries.append((tag, value))
     tags = dict(entries)
-    strings = Blob.of(b"")
-    for kind, offset, address, size in segments:
-        if kind == _PT_LOAD and address <= tags.get(_DT_STRTAB, -1) < address + size:
-            start = offset + tags[_DT_STRTAB] - address
-            strings = blob.part(start, tags.get(_DT_STRSZ, 0), "the dynamic string table")
+    strings = Dynamic(header.machine, segments=segments, tags=tags).strings(blob)
 
     def all_strings(wanted_tag: int) -> list[str]:
         offsets = (value for tag, value in entries if tag == wanted_tag)
@@ -115,6 +171,8 @@ def read_dynamic(blob: Blob, header: Header) -> Dynamic:
         last_string(_DT_RPATH),
         last_string(_DT_RUNPATH),
         interpreter,
+        segments,
+        tags,
     )
 
 

@@ -1,37 +1,21 @@
-"""Finds libraries as glibc's dynamic loader does, without running anything."""
+"""Loads a program and its libraries as glibc's dynamic linker does, without running anything."""
 
 import functools
 import os
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterator
 
 from rocmdoctor.binaries import elf
+from rocmdoctor.binaries.binding import Binder
 from rocmdoctor.binaries.blob import open_blob
+from rocmdoctor.binaries.loaded import Loaded, LoadFault, Unusable, is_on_noexec_mount, open_library
 from rocmdoctor.facts.errors import InputError
 from rocmdoctor.facts.launch import Launch
 from rocmdoctor.system import libraries
+from rocmdoctor.system.small_files import read_text
 
 MAX_LIBRARIES = 10_000
-
-
-@dataclass(frozen=True)
-class Loaded:
-    path: str  # The path that the loader would use. Symbolic links are not resolved.
-    dynamic: elf.Dynamic
-    origin: str
-    loaded_by: "Loaded | None" = None
-
-    @property
-    def name(self) -> str:
-        return self.dynamic.soname or os.path.basename(self.path)
-
-
-class Unresolved(NamedTuple):
-    name: str
-    needed_by: Loaded
 
 
 @functools.cache
@@ -50,72 +34,106 @@ def read_dynamic(path: str) -> elf.Dynamic | None:
 
 
 class Process:
-    """The libraries of one process, in load order."""
+    """The libraries of one process, in load order, and the faults that stop it from starting."""
 
     def __init__(self, path: str, dynamic: elf.Dynamic, launch: Launch) -> None:
         self.launch, env = launch, launch.env
-        # In $ORIGIN, the loader resolves symbolic links for an executable, but not for a library.
+        # In $ORIGIN, the linker resolves symbolic links for an executable, but not for a library.
         real = os.path.realpath(path) if dynamic.interpreter else os.path.abspath(path)
         self.main = Loaded(path, dynamic, os.path.dirname(real))
         self.loaded = [self.main]
         self.unread: list[str] = []
+        self.unbound: list[LoadFault] = []
         self._by_name = {self.main.name: self.main, os.path.realpath(path): self.main}
+        self._binder = Binder(lambda name: self._by_name.get(name), self.unread)
         self.library_path = self._folders(env.get("LD_LIBRARY_PATH"), self.main, "[:;]")
-        for name in filter(None, re.split(r"[: ]", env.get("LD_PRELOAD", ""))):
-            self._load(name, self.main)  # If this library is missing, the loader only warns.
-        self.unresolved = self._load_dependencies(self.loaded)
+        preloaded = f"{env.get('LD_PRELOAD', '')} {read_text('/etc/ld.so.preload') or ''}"
+        faults = [self._load(name, self.main) for name in re.findall(r"[^:\s]+", preloaded)]
+        self.preloaded = self.loaded[1:]
+        # The linker only warns about a library that it cannot preload, unless that crashes it.
+        self.faults = [fault for fault in faults if fault and fault.kind == "truncated"]
+        self.faults += self._link(0, at_once=bool(env.get("LD_BIND_NOW")))
 
-    def dlopen(self, name: str, caller: Loaded) -> tuple[list[Loaded], list[Unresolved]]:
-        """Returns the new libraries and the missing ones. If any is missing, none stays loaded."""
+    def dlopen(self, name: str, caller: Loaded, *, must_define: str = "") -> list[LoadFault]:
+        """Loads a library and returns the faults. If there are any, nothing stays loaded."""
         count, known = len(self.loaded), dict(self._by_name)
-        if not self._load(name, caller):
-            return [], [Unresolved(name, caller)]
-        unresolved = self._load_dependencies(self.loaded[count:])
-        added = self.loaded[count:]
-        if unresolved:
+        if fault := self._load(name, caller):
+            return [fault]
+        library = self._by_name[name]
+        faults = self._link(count, at_once=True) or self.stack_faults(count)
+        if not faults and must_define and not self._defines(library, must_define):
+            faults = [LoadFault(name, caller, "not-a-plugin", library.path, must_define)]
+        if faults:
             self.loaded, self._by_name = self.loaded[:count], known
-        return added, unresolved
+        return faults
 
     def find(self, pattern: str) -> Loaded | None:
         return next((file for file in self.loaded if re.match(pattern, file.name)), None)
 
-    def _load_dependencies(self, start: Sequence[Loaded]) -> list[Unresolved]:
-        unresolved: dict[str, Unresolved] = {}
-        waiting = deque(start)
+    def stack_faults(self, start: int) -> list[LoadFault]:
+        """The faults of opening the files from this position on, after the program has started."""
+        asking = [file for file in self.loaded[start:] if file.dynamic.wants_executable_stack]
+        libc = self.find(r"libc\.so\.6")
+        symbols = self._binder.symbols_of(libc) if asking and libc else None
+        is_allowed = "glibc.rtld.execstack=2" in self.launch.env.get("GLIBC_TUNABLES", "") or any(
+            file.dynamic.wants_executable_stack for file in self.loaded[:start]
+        )
+        if is_allowed or not symbols or not symbols.defined_versions & {"GLIBC_2.41", "GLIBC_2.42"}:
+            return []
+        return [LoadFault(f.name, f.loaded_by or f, "executable-stack", f.path) for f in asking]
+
+    def _defines(self, library: Loaded, symbol: str) -> bool:
+        table = self._binder.symbols_of(library)
+        return table is None or table.defines(symbol.encode())
+
+    def _link(self, start: int, *, at_once: bool) -> list[LoadFault]:
+        """Loads what the files from this position on need, and binds their symbols."""
+        faults: dict[str, LoadFault] = {}
+        waiting = deque(self.loaded[start:])
         while waiting:
             needed_by, count = waiting.popleft(), len(self.loaded)
             for name in needed_by.dynamic.needed:
-                if name not in unresolved and not self._load(name, needed_by):
-                    unresolved[name] = Unresolved(name, needed_by)
+                if name not in faults and (fault := self._load(name, needed_by)):
+                    faults[name] = fault
             waiting += self.loaded[count:]
-            if len(self.loaded) + len(unresolved) > MAX_LIBRARIES:
+            if len(self.loaded) + len(faults) > MAX_LIBRARIES:
                 raise InputError(f"{self.main.path} needs more than {MAX_LIBRARIES:,} libraries.")
-        return list(unresolved.values())
+        if faults or (start and self.faults):  # With a library absent, its symbols would be too.
+            return list(faults.values())
+        binding = self._binder.bind(self.loaded[start:], self.loaded, at_once=at_once)
+        self.unbound += binding.unbound
+        return binding.faults
 
-    def _load(self, name: str, needed_by: Loaded) -> bool:
+    def _load(self, name: str, needed_by: Loaded) -> LoadFault | None:
         if name in self._by_name:
-            return True
-        for path in filter(os.path.isfile, self._candidates(name, needed_by)):
-            real = os.path.realpath(path)
-            if real not in self._by_name:
-                try:
-                    dynamic = read_dynamic(path)
-                except InputError as error:
-                    self.unread.append(str(error))
-                    dynamic = elf.Dynamic(self.main.dynamic.machine)
-                except OSError:
-                    continue
-                if not dynamic or dynamic.machine != self.main.dynamic.machine:
-                    continue
-                file = Loaded(path, dynamic, os.path.dirname(os.path.abspath(path)), needed_by)
-                self.loaded.append(file)
-                self._by_name[real] = file
-                self._by_name.setdefault(dynamic.soname or real, file)
-            self._by_name[name] = self._by_name[real]
-            return True
-        return False
+            return None
+        fault = LoadFault(name, needed_by)
+        for path in self._candidates(name, needed_by):
+            found = open_library(path, self.main.dynamic.machine)
+            # If the folder is unknown, the program is meant for another machine and its mounts.
+            if not isinstance(found, Unusable) and self.launch.folder and is_on_noexec_mount(path):
+                found = Unusable("noexec")
+            if not isinstance(found, Unusable):
+                self._add(name, path, found, needed_by)
+                return None
+            if found.ends_search:
+                return LoadFault(name, needed_by, found.kind, path, found.detail)
+            if fault.kind == "missing" and found.kind != "missing":
+                fault = LoadFault(name, needed_by, found.kind, path)
+        return fault
+
+    def _add(self, name: str, path: str, dynamic: elf.Dynamic, needed_by: Loaded) -> None:
+        if (real := os.path.realpath(path)) not in self._by_name:
+            file = Loaded(path, dynamic, os.path.dirname(os.path.abspath(path)), needed_by)
+            self.loaded.append(file)
+            self._by_name[real] = file
+            self._by_name.setdefault(dynamic.soname or real, file)
+        self._by_name[name] = self._by_name[real]
 
     def _candidates(self, name: str, needed_by: Loaded) -> Iterator[str]:
+        interpreter = self.main.dynamic.interpreter
+        if interpreter and name == os.path.basename(interpreter):
+            yield os.path.realpath(interpreter)  # The linker itself is loaded before all others.
         if "/" in name:
             yield _expand_tokens(name, needed_by)
             return
@@ -133,7 +151,6 @@ class Process:
                 yield from (os.path.join(variants, level, name) for level in _cpu_levels())
             yield os.path.join(folder, name)
         yield from libraries.linker_cache().get(name, ())
-        interpreter = self.main.dynamic.interpreter
         loader_folders = [os.path.dirname(os.path.realpath(interpreter))] if interpreter else []
         yield from (
             os.path.join(folder, name) for folder in loader_folders + libraries.system_folders()

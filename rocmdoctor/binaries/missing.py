@@ -1,52 +1,76 @@
-"""Finds the vendor of a library, and searches likely folders for a library that is missing."""
+"""Describes a library that cannot be loaded, and searches likely folders for a sound copy."""
 
 import glob
 import os
-import re
-from dataclasses import replace
+from collections.abc import Iterator
 
-from rocmdoctor.binaries.glibc_linker import Process, Unresolved, read_dynamic
-from rocmdoctor.facts.errors import InputError
-from rocmdoctor.facts.machine import Vendor
+from rocmdoctor.binaries.glibc_linker import Process
+from rocmdoctor.binaries.loaded import LoadFault, Unusable, open_library
+from rocmdoctor.facts.library_owners import owner_of, vendor_of
 from rocmdoctor.facts.program import MissingLibrary
+from rocmdoctor.system import libraries
+from rocmdoctor.text.versions import parse_version
 
-_AMD_LIBRARY = re.compile(
-    r"lib(amdhip64|amd_comgr|hsa-[\w-]+|hsakmt|rccl|MIOpen|magma|aotriton\w*|ggml-hip"
-    r"|(hip|roc)(blas|sparse)(lt)?|(hip|roc)(solver|fft|rand)|hiprtc|roctx64|roctracer64)\.so"
-)
-NVIDIA_LIBRARY = re.compile(
-    r"lib(cuda|cudart|cu(blas|sparse)(Lt)?|cudnn\w*|cufft|curand|cusolver|nccl|nvrtc|nvJitLink"
-    r"|nvidia-[\w-]+|ggml-cuda)\.so"
-)
+_PREFIX_VARIABLES = ("ROCM_PATH", "HIP_PATH", "CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX")
+_INSTALL_PATTERNS = ("/opt/rocm", "/opt/rocm/core*", "/opt/rocm?*", "/usr/local/cuda*", "/opt/cuda")
+_WHEEL_PATTERNS = ("_rocm_sdk_*", "nvidia/*")
 
 
-def vendor_of(*names: str) -> Vendor | None:
-    if any(map(_AMD_LIBRARY.match, names)):
-        return "amd"
-    return "nvidia" if any(map(NVIDIA_LIBRARY.match, names)) else None
-
-
-def missing_library(unresolved: Unresolved, process: Process, plugin: str | None) -> MissingLibrary:
+def missing_library(fault: LoadFault, process: Process, plugin: str | None) -> MissingLibrary:
     """`plugin` needs the library and will be skipped. If it is None, the program cannot start."""
-    name, needed_by = unresolved.name, unresolved.needed_by
-    likely_folders = [
-        needed_by.origin,
-        process.main.origin,
-        os.path.join(process.main.origin, "../lib"),
-    ]
-    for pattern in ("/opt/rocm*/lib", "/opt/rocm/core*/lib", "/usr/local/cuda*/lib64"):
-        likely_folders += sorted(glob.glob(pattern))
-    vendor = vendor_of(os.path.basename(plugin or ""), needed_by.name, name)
-    missing = MissingLibrary(name, needed_by.path, fatal=plugin is None, vendor=vendor)
-    paths = (os.path.normpath(os.path.join(folder, name)) for folder in likely_folders)
-    found = [] if "/" in name else list(filter(os.path.isfile, paths))
-    if usable := next(filter(_is_library, found), None):
-        return replace(missing, found_in=os.path.dirname(usable))
-    return replace(missing, name=found[0]) if found else missing
+    folders = folders_with(fault.name, fault.needed_by.path, process)
+    return MissingLibrary(
+        fault.name,
+        fault.needed_by.path,
+        fatal=plugin is None or fault.kind == "truncated",
+        vendor=vendor_of(os.path.basename(plugin or ""), fault.needed_by.name, fault.name),
+        found_in=None if fault.path else next(folders, None),
+        kind=fault.kind,
+        path=fault.path,
+        detail=fault.detail,
+        variable=_variable_that_chose(fault.path, process)
+        or _variable_that_chose(fault.needed_by.path if fault.kind == "symbol" else None, process),
+    )
 
 
-def _is_library(path: str) -> bool:
-    try:
-        return read_dynamic(path) is not None
-    except (InputError, OSError):
-        return False
+def _variable_that_chose(path: str | None, process: Process) -> str | None:
+    if path is None or path == process.main.path:
+        return None
+    env = process.launch.env
+    if env.get("LD_PRELOAD") and any(file.path == path for file in process.preloaded):
+        return "LD_PRELOAD"
+    entries = env["LD_LIBRARY_PATH"].split(":") if env.get("LD_LIBRARY_PATH") else []
+    is_on_path = os.path.abspath(os.path.dirname(path)) in map(os.path.abspath, entries)
+    return "LD_LIBRARY_PATH" if is_on_path else None
+
+
+def folders_with(name: str, needed_by: str, process: Process) -> Iterator[str]:
+    """The likely folders that have a sound library of this name, best first."""
+    if not name or "/" in name:
+        return
+    seen = set()
+    for folder in map(os.path.normpath, _likely_folders(name, needed_by, process)):
+        found = open_library(os.path.join(folder, name), process.main.dynamic.machine)
+        if not isinstance(found, Unusable) and (real := os.path.realpath(folder)) not in seen:
+            seen.add(real)
+            yield folder
+
+
+def _likely_folders(name: str, needed_by: str, process: Process) -> Iterator[str]:
+    origin, env = process.main.origin, process.launch.env
+    yield from (os.path.dirname(os.path.abspath(needed_by)), origin)
+    # llama.cpp's older builds keep their libraries in build/src and build/ggml/src.
+    yield from (
+        f"{origin}/{each}" for each in ("lib", "../lib", "../lib64", "../src", "../ggml/src")
+    )
+    if owner_of(name) == "llama.cpp":
+        return  # A copy from any other folder would belong to another build.
+    prefixes = [env[each] for each in _PREFIX_VARIABLES if env.get(each, "").startswith("/")]
+    for pattern in _INSTALL_PATTERNS:
+        prefixes += sorted(glob.glob(pattern), key=parse_version, reverse=True)
+    for environment in filter(None, (env.get("VIRTUAL_ENV"), env.get("CONDA_PREFIX"))):
+        site = f"{glob.escape(os.path.abspath(environment))}/lib/python3*/site-packages"
+        prefixes += sorted(each for name in _WHEEL_PATTERNS for each in glob.glob(f"{site}/{name}"))
+    for prefix in (*prefixes, "/usr/local"):
+        yield from libraries.library_folders(prefix)
+    yield from libraries.system_folders()

@@ -1,12 +1,14 @@
 """Follows the libraries that a process opens at run time, and records which are missing."""
 
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 
 from rocmdoctor.binaries import elf, plugins
 from rocmdoctor.binaries.blob import open_blob
-from rocmdoctor.binaries.glibc_linker import Loaded, Process
+from rocmdoctor.binaries.glibc_linker import Process
+from rocmdoctor.binaries.loaded import Loaded, LoadFault, Unusable, open_library
 from rocmdoctor.binaries.missing import missing_library
 from rocmdoctor.facts.program import MissingLibrary
 
@@ -16,21 +18,25 @@ def open_plugins(process: Process, uses_ggml: bool) -> tuple[list[str], list[Mis
     opened: list[str] = []
     missing: list[MissingLibrary] = []
 
-    def open_first(names: Iterable[str], caller: Loaded) -> None:
-        first_failure: list[MissingLibrary] = []
+    def open_first(names: Sequence[str], caller: Loaded) -> None:
+        failure: list[MissingLibrary] = []
         for name in names:
-            ollama_folders = (
-                plugins.ollama_library_path(ollama, name) if ollama and "/" in name else []
-            )
-            process.library_path[:0] = ollama_folders
-            added, unresolved = process.dlopen(name, caller)
-            if not unresolved:
-                opened.extend(file.path for file in added[:1])
+            if ollama and "/" in name:
+                process.library_path[:0] = plugins.ollama_library_path(ollama, name)
+            count = len(process.loaded)
+            entry = plugins.required_function(name) if checks_entry and "/" in name else ""
+            faults = process.dlopen(name, caller, must_define=entry)
+            if not faults:
+                opened.extend(file.path for file in process.loaded[count:][:1])
                 return
-            first_failure = first_failure or [
-                missing_library(each, process, name) for each in unresolved
-            ]
-        missing.extend(first_failure)
+            found = [missing_library(fault, process, name) for fault in faults]
+            if crashes := [library for library in found if library.fatal]:
+                failure = crashes
+                break
+            # ggml is right to skip a stray file with a variant's name, so that is no fault.
+            if not (faults[0].kind == "not-a-plugin" and plugins.is_variant(name)):
+                failure = found if not failure or not plugins.is_variant(name) else failure
+        missing.extend(failure)
 
     ollama = plugins.ollama_folder(process)
     registry = process.find(r"libggml\.so") or process.main
@@ -38,14 +44,33 @@ def open_plugins(process: Process, uses_ggml: bool) -> tuple[list[str], list[Mis
         groups = plugins.ollama_plugins(ollama)
     else:
         groups = plugins.ggml_plugins(process, registry) if uses_ggml else []
+    checks_entry = bool(groups) and not ollama and plugins.checks_functions(registry)
     for group in groups:
         open_first(group, registry)
-    if opened and not ollama and process.main.dynamic.interpreter:
+    if not ollama:
+        missing += _truncated_variants(groups, process, registry, missing)
+    if (opened or (missing and checks_entry)) and not ollama and process.main.dynamic.interpreter:
         missing[:] = _require_cpu_plugin(missing, process, registry)
     hip = process.find("libamdhip64")
     if hip and not process.find("libamd_comgr") and (name := _comgr_name(hip)):
         open_first([name], hip)
     return opened, missing
+
+
+def _truncated_variants(
+    groups: list[list[str]], process: Process, registry: Loaded, known: list[MissingLibrary]
+) -> list[MissingLibrary]:
+    """ggml opens every variant to ask for its score, so any of them can crash the program."""
+    reported = {library.path for library in known}
+    return [
+        missing_library(
+            LoadFault(os.path.basename(path), registry, "truncated", path), process, path
+        )
+        for group in groups
+        for path in filter(plugins.is_variant, group)
+        if path not in reported
+        and open_library(path, process.main.dynamic.machine) == Unusable("truncated")
+    ]
 
 
 def _require_cpu_plugin(
@@ -55,6 +80,8 @@ def _require_cpu_plugin(
     if not process.find("libggml-base") or process.find("libggml-cpu"):
         return missing
     for_cpu = [m for m in missing if "cpu" in map(plugins.backend_of, (m.name, m.needed_by))]
+    if not for_cpu and any(library.fatal for library in missing):
+        return missing
     cause = for_cpu[0] if for_cpu else MissingLibrary("libggml-cpu.so", registry.path, fatal=True)
     return [replace(cause, fatal=True), *(each for each in missing if each not in for_cpu)]
 

@@ -7,7 +7,8 @@ import re
 
 from rocmdoctor.binaries import elf
 from rocmdoctor.binaries.blob import open_blob
-from rocmdoctor.binaries.glibc_linker import Loaded, Process
+from rocmdoctor.binaries.glibc_linker import Process
+from rocmdoctor.binaries.loaded import Loaded
 
 OTHER_GPU_BACKENDS = ("vulkan", "sycl", "opencl", "metal", "cann", "musa", "openvino", "virtgpu")
 _BACKENDS = ("blas", "cuda", "hip", "rpc", *OTHER_GPU_BACKENDS, "cpu")
@@ -18,6 +19,22 @@ def backend_of(path: str) -> str | None:
     return found[1] if found and found[1] in _BACKENDS else None
 
 
+def is_variant(path: str) -> bool:
+    """Whether the name is one such as libggml-cpu-haswell.so."""
+    return bool(re.fullmatch(r"libggml-[a-z]+-.*\.so", os.path.basename(path)))
+
+
+def required_function(path: str) -> str:
+    """ggml ignores a variant that cannot say how well it suits the machine."""
+    return "ggml_backend_score" if is_variant(path) else "ggml_backend_init"
+
+
+def checks_functions(registry: Loaded) -> bool:
+    """Whether this file has ggml's code for opening plugins, which looks for those functions."""
+    with open_blob(registry.path) as blob:
+        return b"ggml_backend_score" in elf.read_constants(blob)
+
+
 def ggml_plugins(process: Process, registry: Loaded) -> list[list[str]]:
     """For each backend, the files that ggml tries, in its order."""
     folders = [*_compiled_in_folders(registry), process.main.origin]
@@ -25,6 +42,7 @@ def ggml_plugins(process: Process, registry: Loaded) -> list[list[str]]:
         with contextlib.suppress(FileNotFoundError):  # That folder may have been deleted.
             folders.append(os.path.abspath(process.launch.folder))
     files = [path for folder in folders for path in _glob(folder, "libggml-*.so")]
+    files = list(filter(os.path.exists, dict.fromkeys(files)))
     linked = {backend_of(file.name) for file in process.loaded}
     groups = []
     for backend in _BACKENDS:

@@ -5,19 +5,23 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Literal
 
 from rocmdoctor.binaries import elf, plugins
 from rocmdoctor.binaries.blob import open_blob
 from rocmdoctor.binaries.code import read_code
 from rocmdoctor.binaries.ggml_release import read_ggml_release
-from rocmdoctor.binaries.glibc_linker import Loaded, Process, read_dynamic
-from rocmdoctor.binaries.missing import NVIDIA_LIBRARY, missing_library, vendor_of
+from rocmdoctor.binaries.glibc_linker import Process, read_dynamic
+from rocmdoctor.binaries.loaded import Loaded, LoadFault
+from rocmdoctor.binaries.missing import missing_library
 from rocmdoctor.binaries.opening import open_plugins
 from rocmdoctor.binaries.runtimes import file_version, hip_runtime, refuses_spirv, tensile_subfolder
+from rocmdoctor.binaries.starting import bad_temp_folder, start_faults
 from rocmdoctor.binaries.tensile import hipblaslt_folder, rocblas_folder
 from rocmdoctor.facts.errors import InputError
 from rocmdoctor.facts.fix import Command, Fix
 from rocmdoctor.facts.launch import Launch
+from rocmdoctor.facts.library_owners import owner_of, vendor_of
 from rocmdoctor.facts.machine import RocmInstall
 from rocmdoctor.facts.program import CodeFile, HipRuntime, Program
 from rocmdoctor.facts.targets import SPIRV
@@ -35,6 +39,8 @@ _PACKAGE_ENTRIES = (
     *("libggml.so*", "libggml-hip.so*", "libggml-cuda.so*"),
 )
 
+_Kind = Literal["executable", "library", "package"]
+
 
 def load_program(path: str | os.PathLike[str], launch: Launch) -> Program:
     """Reads an executable, a library, or the folder of a Python package."""
@@ -47,14 +53,23 @@ def load_program(path: str | os.PathLike[str], launch: Launch) -> Program:
             f"{entry} is not a 64-bit Linux program or library.",
             fix=Fix.of("To list the GPU code in another kind of file:", _inspect_command(entry)),
         )
-    if is_package:
-        # A wheel explicitly loads the libraries of related wheels before it loads its own.
-        launch = with_library_folders(launch, _sibling_wheel_folders(path))
-    program = _program_of(Process(entry, dynamic, launch))
-    if is_package:
-        return replace(program, path=path.rstrip("/") or path, kind="package")
     is_library = not dynamic.interpreter and (dynamic.soname or ".so" in os.path.basename(path))
-    return replace(program, kind="library") if is_library else program
+    kind: _Kind = "package" if is_package else "library" if is_library else "executable"
+    # A wheel explicitly loads the libraries of related wheels before it loads its own.
+    wheel_folders = _sibling_wheel_folders(path) if is_package else []
+
+    def load(launch: Launch) -> tuple[Program, Process]:
+        with_wheels = with_library_folders(launch, wheel_folders) if wheel_folders else launch
+        process = Process(entry, dynamic, with_wheels)
+        return replace(_program_of(process, kind), path=path.rstrip("/") or path), process
+
+    program, process = load(launch)
+    if not program.missing and not (program.hip and program.hip.bad_temp_folder):
+        return program
+    from rocmdoctor.binaries.repairs import find_repairs
+
+    repairs = find_repairs(program, process, launch, lambda other: load(other)[0])
+    return replace(program, repairs=tuple(repairs))
 
 
 def with_library_folders(launch: Launch, folders: Iterable[str]) -> Launch:
@@ -77,7 +92,7 @@ def installed_program(launch: Launch, installs: Sequence[RocmInstall]) -> Progra
                 program = load_program(path, with_library_folders(launch, [os.path.dirname(path)]))
             except (InputError, OSError) as error:
                 return Program(path, "installed", unread=(str(error),))
-            return replace(program, kind="installed")
+            return replace(program, kind="installed", repairs=())
     return None
 
 
@@ -141,7 +156,7 @@ def _with_role(code: CodeFile, file: Loaded, process: Process) -> CodeFile:
         return replace(code, role="blas")
     has_static_libraries = code.vendor == "nvidia" and code.bundle_count > _MAX_OWN_FAT_BINARIES
     if file.name.startswith("libtorch") or (
-        has_static_libraries and not NVIDIA_LIBRARY.match(file.name)
+        has_static_libraries and vendor_of(file.name) != "nvidia"
     ):
         return replace(code, role="framework")
     if file is process.main or file.name.startswith(("libggml", "libllama")):
@@ -150,18 +165,18 @@ def _with_role(code: CodeFile, file: Loaded, process: Process) -> CodeFile:
     return code if is_program_code else replace(code, role="library")
 
 
-def _gpu_code(process: Process) -> list[CodeFile]:
+def _gpu_code(process: Process, *, is_broken: bool) -> list[CodeFile]:
     found: list[CodeFile] = []
     for file in process.loaded:
         # NVIDIA's libraries are slow to read, and support every GPU that their toolkit supports.
-        is_from_toolkit = NVIDIA_LIBRARY.match(file.name) and not file.name.startswith("libggml")
+        is_from_toolkit = owner_of(file.name) in ("cuda", "nvidia-driver")
         if is_from_toolkit and any(code.vendor == "nvidia" for code in found):
             continue
         try:
             if code := read_code(file.path, process.launch.env):
                 found.append(_with_role(code, file, process))
         except InputError as error:
-            if file is process.main:
+            if file is process.main and not is_broken:
                 raise
             process.unread.append(str(error))
     return found
@@ -196,24 +211,51 @@ def _skips_igpus(ggml: Loaded | None) -> bool | None:
 def _hip_runtime_of(hip: Loaded, process: Process, code: list[CodeFile]) -> HipRuntime:
     runtime = hip_runtime(hip, process.find("libhsa-runtime64"))
     comgr = process.find("libamd_comgr")
+    if comgr and process.launch.folder is not None:
+        runtime = replace(runtime, bad_temp_folder=bad_temp_folder(process.launch.env))
     if comgr and any(SPIRV in file.target_counts for file in code):
         return replace(runtime, refuses_spirv=refuses_spirv(comgr))
     return runtime
 
 
-def _program_of(process: Process) -> Program:
-    env = process.launch.env
+def _faults_at_start(process: Process, kind: _Kind) -> list[LoadFault]:
+    """Returns the faults that are certain, and notes the others in the process."""
+    if kind == "executable":
+        if faults := start_faults(process):
+            return faults
+        linker = os.path.basename(process.main.dynamic.interpreter or "ld-linux")
+        if process.faults and "musl" in linker:
+            process.unread.append(
+                f"{process.main.path} uses musl, whose rules differ from glibc's."
+            )
+            return []
+        return process.faults
+    # The program that opens a library may provide symbols for it, as Python does. llama.cpp's
+    # libraries do not rely on that, and ctypes looks up all their functions at once.
+    candidates, process.unbound = [*process.faults, *process.unbound], []
+    faults = [
+        fault
+        for fault in candidates
+        if fault.kind != "symbol" or owner_of(fault.needed_by.name) in ("llama.cpp", "rocm")
+    ]
+    return faults or process.stack_faults(0)
+
+
+def _program_of(process: Process, kind: _Kind) -> Program:
+    env, faults = process.launch.env, _faults_at_start(process, kind)
     uses_ggml = bool(plugins.ollama_folder(process)) or _uses_ggml(process)
     opened, skipped = open_plugins(process, uses_ggml)
     hip, cuda = process.find("libamdhip64"), process.find("libcudart")
     rocblas, hipblaslt = process.find("librocblas"), process.find("libhipblaslt")
-    code = _gpu_code(process)
+    code = _gpu_code(process, is_broken=bool(faults))
     return Program(
         process.main.path,
+        kind,
         code=tuple(code),
         libraries=tuple(file.path for file in process.loaded[1:]),
         plugins=tuple(opened),
-        missing=(*(missing_library(each, process, None) for each in process.unresolved), *skipped),
+        missing=(*(missing_library(each, process, None) for each in faults), *skipped),
+        unbound=tuple(missing_library(each, process, None) for each in process.unbound),
         hip=_hip_runtime_of(hip, process, code) if hip else None,
         rocblas=rocblas_folder(rocblas.origin, tensile_subfolder(rocblas), env)
         if rocblas

@@ -5,7 +5,7 @@ import re
 
 from rocmdoctor.binaries import elf
 from rocmdoctor.binaries.blob import open_blob
-from rocmdoctor.binaries.glibc_linker import Loaded
+from rocmdoctor.binaries.loaded import Loaded
 from rocmdoctor.facts.program import HipRuntime
 from rocmdoctor.system.small_files import names_in
 from rocmdoctor.text.versions import Version, parse_version, version_text

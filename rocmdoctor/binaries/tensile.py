@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Final
 
+from rocmdoctor.binaries.tensile_files import TargetFiles, check_target
 from rocmdoctor.facts.program import TensileFolder
 from rocmdoctor.facts.targets import target_order
 from rocmdoctor.system.small_files import names_in
@@ -15,6 +16,7 @@ HIPBLASLT_VARIABLE: Final = "HIPBLASLT_TENSILE_LIBPATH"
 
 _INDEX = re.compile(r"TensileLibrary_(?:lazy_)?(gfx[0-9a-f]+)\.(?:dat|yaml)(?:\.zlib)?")
 _SHARED_INDEXES = {"TensileLibrary.dat", "TensileLibrary.yaml"}
+_MAX_BAD_FILES = 3
 _SUBFOLDER = re.compile(r"(gfx[0-9a-f]+)(?:-xnack[+-])?")
 
 
@@ -32,38 +34,32 @@ def _kernel_targets(names: Iterable[str]) -> set[str]:
     return set(re.findall(r"gfx[0-9a-f]+", kernels))
 
 
-def _incomplete_targets(path: str, names: list[str]) -> set[str]:
-    """The targets whose index is empty or has no kernel files.
-
-    This happens if a user copies the index of another target, as some forums advise.
-    """
-    with_kernels, indexes = _kernel_targets(names), filter(None, map(_INDEX.fullmatch, names))
-    return {
-        index[1]
-        for index in indexes
-        if index[1] not in with_kernels
-        or not os.path.isfile(file := os.path.join(path, index[0]))
-        or not os.path.getsize(file)
-    }
+def _checked_targets(path: str, names: list[str]) -> dict[str, TargetFiles]:
+    indexes = filter(None, map(_INDEX.fullmatch, names))
+    return {index[1]: check_target(path, names, index[0], index[1]) for index in indexes}
 
 
 def _read_folder(path: str, *, subfolders: bool = True) -> TensileFolder:
     names = names_in(path) if path else []
-    targets = indexed_targets(names)
     target_folders = [found for found in map(_SUBFOLDER.fullmatch, names) if found and subfolders]
     # If a target has its own subfolder, only that subfolder is used for it.
-    targets -= {found[1] for found in target_folders}
-    incomplete = _incomplete_targets(path, names) & targets
+    targets = indexed_targets(names) - {found[1] for found in target_folders}
+    checked = [item for item in _checked_targets(path, names).items() if item[0] in targets]
     for found in target_folders:
         subfolder_names = names_in(subfolder := os.path.join(path, found[0]))
         targets |= {found[1]} & indexed_targets(subfolder_names)
-        incomplete |= {found[1]} & _incomplete_targets(subfolder, subfolder_names)
+        in_subfolder = _checked_targets(subfolder, subfolder_names)
+        checked += [item for item in in_subfolder.items() if item[0] == found[1]]
+    incomplete = {target for target, files in checked if files.breaks_half_products}
     return TensileFolder(
         path,
         tuple(sorted(targets, key=target_order)),
         os.path.isdir(path),
         shared_index=bool(_SHARED_INDEXES & {*names}),
         incomplete=tuple(sorted(incomplete, key=target_order)),
+        bad_files=tuple(
+            (target, name) for target, files in checked for name in files.bad[:_MAX_BAD_FILES]
+        ),
     )
 
 

@@ -7,42 +7,78 @@ from rocmdoctor.backends.hip.code import files_without_code
 from rocmdoctor.backends.table import BACKENDS
 from rocmdoctor.checks.case import Case
 from rocmdoctor.facts.finding import Finding, Severity
-from rocmdoctor.facts.fix import Fix, SetEnv
+from rocmdoctor.facts.fix import Fix
+from rocmdoctor.facts.library_owners import OWNER_TITLES, owner_of, release_of
+from rocmdoctor.facts.load_problems import LoadProblem
 from rocmdoctor.facts.program import PACKAGE_STORES, MissingLibrary
-from rocmdoctor.fixes.packages import install_hint
+from rocmdoctor.fixes.choice import fix_that_applies_plan
+from rocmdoctor.fixes.libraries import library_fix
+from rocmdoctor.text.shells import shell_word
 from rocmdoctor.text.wording import file_name, listing
 
-_PACKAGES = {
-    **dict.fromkeys(("libamdhip64", "libhsa-runtime64", "libamd_comgr"), "hip-runtime"),
-    **dict.fromkeys(("libcudart", "libcublas", "libcublasLt"), "cuda-toolkit"),
-    "librocblas": "rocblas",
-    "libhipblas": "hipblas-dev",
-    "libcuda": "nvidia-driver",
+_MAX_EVIDENCE = 8
+_IDS: dict[LoadProblem, str] = {
+    "not-executable": "step-failed",
+    "other-processor": "binary-missing-arch",
 }
 
 
 def missing_library(case: Case) -> Iterator[Finding]:
     program = case.program
-    missing = [
-        library
-        for library in (program.missing if program else ())
-        if _affects_launch(case, library)
-    ]
-    if not missing:
+    faults = [each for each in (program.missing if program else ()) if _affects_launch(case, each)]
+    groups: dict[object, list[MissingLibrary]] = {}
+    # The faults of plugins follow from a fatal fault so often that they would only mislead.
+    for fault in [each for each in faults if each.fatal] or faults:
+        groups.setdefault((fault.backend, fault.kind, owner_of(fault.name)), []).append(fault)
+    for first, *others in groups.values():
+        effect = "The program will skip that GPU backend without an error message."
+        if first.fatal:
+            effect = "The program cannot start."
+        severity: Severity = "warning" if case.prediction.outcome == "gpu" else "error"
+        message = " ".join(filter(None, [first.description, _origin_of(first), effect]))
+        evidence = tuple(dict.fromkeys(other.description for other in others))[:_MAX_EVIDENCE]
+        fix = library_fix(case, first, others)
+        yield Finding(_IDS.get(first.kind, "library-not-found"), severity, message, evidence, fix)
+    for fault in program.unbound[:1] if program and not faults else ():
+        effect = (
+            "The program starts, but it stops with 'symbol lookup error' if it calls that "
+            "function. rocmdoctor cannot tell whether it will."
+        )
+        message = " ".join(filter(None, [fault.description, _origin_of(fault), effect]))
+        yield Finding("library-not-found", "warning", message, cure=library_fix(case, fault, ()))
+
+
+def _origin_of(fault: MissingLibrary) -> str:
+    """Says whose library is at fault, and why the dynamic linker chose it."""
+    if fault.kind in ("not-executable", "other-processor", "no-interpreter", "noexec"):
+        return ""
+    sentences = []
+    if fault.kind == "symbol" and fault.path:
+        sentences.append(f"It should be in {fault.path}, so these files do not belong together.")
+    if fault.name:
+        owner = release_of(file_name(fault.name)) or OWNER_TITLES[owner_of(file_name(fault.name))]
+        sentences.append(f"That library is a part of {owner}.")
+    if fault.variable:
+        sentences.append(f"The wrong file is used because of {fault.variable}.")
+    return " ".join(sentences)
+
+
+def temp_folder(case: Case) -> Iterator[Finding]:
+    bad = case.program.hip.bad_temp_folder if case.program and case.program.hip else None
+    if not bad or not any(device.backend == HIP.name for device in case.prediction.used):
         return
-    first = missing[0]
-    names = listing(library.name for library in missing if library.fatal == first.fatal)
-    needed_by = file_name(first.needed_by)
-    effect = (
-        "The program cannot start."
-        if first.fatal
-        else "The program will skip that GPU backend without an error message."
+    state = {"missing": "does not exist", "read-only": "is not writable", "full": "is full"}
+    chosen_by = f", which {bad.variable} names," if bad.variable else ""
+    message = (
+        f"The temporary folder {shell_word(bad.path)}{chosen_by} {state[bad.kind]}. HIP compiles "
+        "some kernels there when a program starts. The program will crash, and may wrongly say "
+        "that it is out of memory."
     )
-    severity: Severity = "warning" if case.prediction.outcome == "gpu" else "error"
-    message = f"{needed_by} needs {names}, which the dynamic linker cannot find. {effect}"
-    if "/" in first.name:
-        message = f"{first.name} is missing or is not a valid library for this machine. {effect}"
-    yield Finding("library-not-found", severity, message, cure=_missing_library_fix(case, first))
+    advice = "Set TMPDIR to a folder that you can write to, with at least 20 MiB of free space."
+    if not bad.variable and bad.kind == "read-only":
+        advice += " In a systemd service, add PrivateTmp=yes. In Docker, add --tmpfs /tmp."
+    fix = Fix.any_of(fix_that_applies_plan(case), Fix.of(advice))
+    yield Finding("disk-full" if bad.kind == "full" else "step-failed", "error", message, cure=fix)
 
 
 def _affects_launch(case: Case, library: MissingLibrary) -> bool:
@@ -57,36 +93,6 @@ def _affects_launch(case: Case, library: MissingLibrary) -> bool:
         backend = BACKENDS[library.backend]
         return case.has_hardware(backend.vendor) and case.concerns(backend)
     return case.machine.has_gpu_hardware and case.prediction.outcome != "gpu"
-
-
-def _missing_library_fix(case: Case, library: MissingLibrary) -> Fix:
-    if library.found_in:
-        add_to_search_path = SetEnv("LD_LIBRARY_PATH", library.found_in, prepend=True)
-        return Fix.of(
-            f"Add {library.found_in} to the library search path. That folder contains "
-            f"{library.name}.",
-            add_to_search_path,
-        )
-    if "/" in library.name:
-        return Fix.of("Install or build the library again.")
-    host, need = case.machine.host, _PACKAGES.get(library.name.partition(".so")[0])
-    if need == "nvidia-driver" and not case.has_hardware("nvidia"):
-        return Fix.of(
-            "Use a build of the program for this machine. This build is for NVIDIA GPUs, and "
-            "this machine has no NVIDIA GPU."
-        )
-    if need == "nvidia-driver" and host.container:
-        return Fix.of("Start the container with: --gpus all")
-    if need:
-        return Fix.of(
-            f"Install the library. If you get a different version than {library.name}, rebuild "
-            "the program.",
-            install_hint(host, need),
-        )
-    return Fix.of(
-        f"Install the system package that contains {library.name}, or add the library's folder to "
-        "LD_LIBRARY_PATH."
-    )
 
 
 def mixed_installs(case: Case) -> Iterator[Finding]:

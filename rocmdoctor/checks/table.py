@@ -31,6 +31,7 @@ CHECKS: tuple[Callable[[Case], Iterable[Finding]], ...] = (
     access.device_access,
     nvidia.driver_state,
     libraries.missing_library,
+    libraries.temp_folder,
     general.no_gpu,
     general.wrong_kind_of_build,
     overrides.malformed_override,
@@ -55,7 +56,7 @@ CHECKS: tuple[Callable[[Case], Iterable[Finding]], ...] = (
     general.guessed_program,
     general.not_checked,
 )
-_LOADING_CHECKS = (libraries.missing_library,)
+_LOADING_CHECKS = (libraries.missing_library, libraries.temp_folder)
 
 
 class Examination(Case):

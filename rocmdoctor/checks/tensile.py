@@ -1,18 +1,23 @@
 """Checks the folders of Tensile files, in which rocBLAS and hipBLASLt keep their kernels."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from rocmdoctor.backends.hip.code import folder_in_use
+from rocmdoctor.backends.hip.overrides import allowed_targets
 from rocmdoctor.checks.case import Case
 from rocmdoctor.facts.finding import Finding
 from rocmdoctor.facts.fix import Fix, SetEnv
 from rocmdoctor.facts.program import TensileFolder
 from rocmdoctor.fixes.choice import fix_that_applies_plan
-from rocmdoctor.fixes.packages import install_hint
+from rocmdoctor.fixes.packages import install_hint, reinstall_hint
 from rocmdoctor.text.shells import shell_word
 from rocmdoctor.text.wording import listing
 
 _TARGETS_THAT_USE_HIPBLASLT = ("gfx1200", "gfx1201")
+_REINSTALL = (
+    "Install the complete rocBLAS again. Copying the files of another target does not work."
+)
 
 
 def tensile_folder(case: Case) -> Iterator[Finding]:
@@ -41,24 +46,42 @@ def tensile_folder(case: Case) -> Iterator[Finding]:
 
 
 def incomplete_tensile_files(case: Case) -> Iterator[Finding]:
-    if not case.plan or not case.program:
+    if not (folder := case.program.rocblas if case.program else None):
         return
-    folder = folder_in_use(case.program.rocblas, case.plan.apply(case.machine.env))
-    used = (device.target for device in case.plan.prediction.used)
-    if folder and (finding := incomplete_folder_finding(folder, used)):
-        yield finding
+    failing = [device.target for device in case.prediction.used]
+    if not case.plan:  # These files may also be the reason why no override helps.
+        reals = (device.adapter.target for device in case.prediction.used)
+        failing += [target for real in reals for target in allowed_targets(real)]
+    if finding := incomplete_folder_finding(folder, failing):
+        yield replace(finding, cure=fix_that_applies_plan(case) or _reinstall_fix(case, folder))
+        return
+    in_use = folder_in_use(folder, case.plan.apply(case.machine.env)) if case.plan else None
+    used = {device.target for device in case.planned.used}
+    if in_use and (names := [name for target, name in in_use.bad_files if target in used]):
+        message = (
+            f"Some Tensile files are missing in {in_use.path}. A model that needs the matrix "
+            "products in these files will make the program crash."
+        )
+        fix = _reinstall_fix(case, in_use)
+        yield Finding("blas-library-missing", "warning", message, tuple(names), fix)
 
 
 def incomplete_folder_finding(folder: TensileFolder, targets: Iterable[str]) -> Finding | None:
-    if not (without_files := [target for target in targets if target in folder.incomplete]):
+    if not (broken := [target for target in targets if target in folder.incomplete]):
         return None
     message = (
-        f"The Tensile index file for {listing(without_files)} in {folder.path} is empty, or its "
-        "kernel files are missing. The program will fail when a prompt is long enough to need "
-        "rocBLAS."
+        f"The Tensile files for {listing(broken)} in {folder.path} are incomplete or damaged. The "
+        "program will crash when a prompt is long enough to need rocBLAS."
     )
-    fix = "Reinstall the complete rocBLAS. Copying the index file of another target does not work."
-    return Finding("blas-library-missing", "error", message, cure=Fix.of(fix))
+    evidence = tuple(f"Missing or damaged: {n}" for each, n in folder.bad_files if each in broken)
+    return Finding("blas-library-missing", "error", message, evidence, Fix.of(_REINSTALL))
+
+
+def _reinstall_fix(case: Case, folder: TensileFolder) -> Fix:
+    if folder.variable:
+        advice = "Copy all the files into that folder, or let rocBLAS use its own folder:"
+        return Fix.of(advice, SetEnv(folder.variable, None))
+    return Fix.of(_REINSTALL, reinstall_hint(case.machine.host, folder.path))
 
 
 def hipblaslt_folder(case: Case) -> Iterator[Finding]:

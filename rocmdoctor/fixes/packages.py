@@ -1,12 +1,13 @@
 """Says how to install something, with the package names of the user's Linux distribution."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rocmdoctor.data import load_rows
-from rocmdoctor.facts.fix import Command, Note, Step
+from rocmdoctor.facts.fix import NO_FIX, Command, Fix, Note, Step
 from rocmdoctor.facts.machine import Host
+from rocmdoctor.text.shells import shell_word
 
 NEEDS = {
     "hip-compiler": "ROCm's HIP compiler (hipcc)",
@@ -28,6 +29,9 @@ class Distribution(NamedTuple):
     install: str
     source: str
     packages: dict[str, str]
+    find_library: str = ""  # A command that finds the package with the library {name}.
+    find_owner: str = ""  # A command that names the installed package with the file {path}.
+    libraries: dict[str, str] | None = None  # The packages that hold some common libraries.
 
 
 @functools.cache
@@ -40,8 +44,32 @@ def install_hint(host: Host, need: str) -> Step:
     if need == "nvidia-driver" and "ubuntu" in host.distribution:
         # Ubuntu's package names contain the driver version, so Ubuntu's tool must choose one.
         return Command("sudo ubuntu-drivers install")
-    for name in host.distribution:
-        for known in distributions():
-            if name in known.ids and need in known.packages:
-                return Command(f"{known.install} {known.packages[need]}")
+    for known in _distributions_of(host):
+        if need in known.packages:
+            return Command(f"{known.install} {known.packages[need]}")
     return Note(f"Install {NEEDS[need]}.")
+
+
+def library_hint(host: Host, name: str) -> Fix:
+    """The command that installs or finds the package with a library, such as libgomp.so.1."""
+    for known in _distributions_of(host):
+        if known.libraries and name in known.libraries:
+            return Fix.of(Command(f"{known.install} {known.libraries[name]}"))
+        if known.find_library:
+            command = Command(known.find_library.replace("{name}", shell_word(name)))
+            return Fix.of("This command finds the package:", command)
+    return NO_FIX
+
+
+def reinstall_hint(host: Host, path: str) -> Fix:
+    """The command that installs a file again, if it is in a folder of the system's packages."""
+    if path.startswith(("/usr/lib", "/lib", "/usr/bin/", "/opt/rocm")):
+        for known in _distributions_of(host):
+            if known.find_owner:
+                command = Command(known.find_owner.replace("{path}", shell_word(path)))
+                return Fix.of("This command names the package that you must reinstall:", command)
+    return NO_FIX
+
+
+def _distributions_of(host: Host) -> Iterator[Distribution]:
+    return (known for name in host.distribution for known in distributions() if name in known.ids)

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from rocmdoctor.binaries import elf, plugins
 from rocmdoctor.binaries.blob import open_blob
-from rocmdoctor.binaries.glibc_linker import Loaded, Process, read_dynamic
+from rocmdoctor.binaries.glibc_linker import Process, read_dynamic
+from rocmdoctor.binaries.loaded import Loaded
 from rocmdoctor.binaries.program import with_library_folders
 from rocmdoctor.facts.changes import without_variables
 from rocmdoctor.facts.errors import InputError
@@ -129,8 +130,7 @@ def _refuse_incomplete(program: Program) -> None:
         raise InputError(program.unread[0])
     if missing := next((library for library in program.missing if library.fatal), None):
         raise InputError(
-            f"{program.name} cannot be packaged. It needs the library {missing.name}, "
-            "which was not found.",
+            f"{program.name} cannot be packaged. {missing.description}",
             id="library-not-found",
             fix=Command(shell_line(["rocmdoctor", "check", program.path])),
         )

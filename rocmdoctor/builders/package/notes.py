@@ -48,8 +48,7 @@ def check_command(program: Program) -> Command:
 def about_program(closure: Closure, table: Sequence[ChipRow]) -> Iterator[Finding]:
     program = closure.program
     for library in program.missing:
-        message = f"{file_name(library.needed_by)} needs {library.name}, which was not found."
-        message += " The package will not contain the backend that needs this library."
+        message = f"{library.description} The package will not contain the backend that needs it."
         yield Finding("library-not-found", "warning", message, cure=Fix.of(check_command(program)))
     unproven = (row for row in table if row.soundness not in SAFE_GRADES)
     for target, claim, soundness in dict.fromkeys(

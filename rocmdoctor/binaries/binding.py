@@ -1,0 +1,111 @@
+"""Checks that every symbol and symbol version that a file needs is in the process."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from rocmdoctor.binaries.blob import open_blob
+from rocmdoctor.binaries.elf_symbols import Symbols, relocated_symbols, version_number_of
+from rocmdoctor.binaries.loaded import Loaded, LoadFault
+from rocmdoctor.facts.errors import InputError
+
+
+class Binding(NamedTuple):
+    faults: list[LoadFault]  # These stop the files from loading.
+    unbound: list[LoadFault]  # These stop the program only when it calls the function.
+
+
+class Binder:
+    """`library_named` returns the loaded library that has this name in a DT_NEEDED entry."""
+
+    def __init__(self, library_named: Callable[[str], Loaded | None], unread: list[str]) -> None:
+        self._library_named, self._unread = library_named, unread
+        self._symbols: dict[str, Symbols | None] = {}
+
+    def symbols_of(self, file: Loaded) -> Symbols | None:
+        """None if the file's symbols are unknown."""
+        if file.path not in self._symbols:
+            self._symbols[file.path] = None
+            try:
+                with open_blob(file.path) as blob:
+                    if file.dynamic.tags:
+                        self._symbols[file.path] = Symbols(blob, file.dynamic)
+            except InputError as error:
+                self._unread.append(str(error))
+        return self._symbols[file.path]
+
+    def bind(self, added: Sequence[Loaded], scope: Sequence[Loaded], *, at_once: bool) -> Binding:
+        """Binds the files in `added`. With `at_once`, no function is left for its first call."""
+        tables = {file: table for file in scope if (table := self.symbols_of(file))}
+        if faults := [f for file in added if file in tables for f in self._lacking_versions(file)]:
+            return Binding(faults, [])
+        if len(tables) < len(scope):
+            return Binding([], [])  # The file whose symbols are unknown may define any symbol.
+        lacking = {name for file in added for name in tables[file].imports}
+        # Looking up each name is slow, so that is done only for those that the quick search misses.
+        needed = {self._library_named(name) for file in added for name in file.dynamic.needed}
+        for library in filter(needed.__contains__, tables):
+            lacking -= tables[library].most_of_defined(lacking)
+        lacking = {name for name in lacking if not any(t.defines(name) for t in tables.values())}
+        found = Binding([], [])
+        for file in added:
+            if names := lacking & tables[file].imports.keys():
+                self._add_faults(found, file, tables[file], names, at_once)
+        return found
+
+    def _lacking_versions(self, file: Loaded) -> Iterator[LoadFault]:
+        table = self.symbols_of(file)
+        # The newest version comes last, and it tells the user the most.
+        lacking = {}
+        for name, version in sorted(
+            table.needed_versions.values() if table else (), key=_by_number
+        ):
+            library = self._library_named(name)
+            offered = self.symbols_of(library) if library else None
+            # If a library has no versions at all, the linker only warns.
+            versions = offered.defined_versions if offered else None
+            if library and versions and version not in versions:
+                lacking[name] = LoadFault(name, file, "version", library.path, version)
+        yield from lacking.values()
+
+    def _add_faults(
+        self, found: Binding, file: Loaded, table: Symbols, names: set[bytes], at_once: bool
+    ) -> None:
+        try:
+            with open_blob(file.path) as blob:
+                used = relocated_symbols(blob, file.dynamic, with_calls=True)
+                at_start = used
+                if not (at_once or file.dynamic.binds_now):
+                    at_start = relocated_symbols(blob, file.dynamic, with_calls=False)
+                for indexes, faults in ((at_start, found.faults), (used, found.unbound)):
+                    if name := min((n for n in names if table.imports[n] in indexes), default=None):
+                        number = version_number_of(blob, file.dynamic, table.imports[name])
+                        library, _ = table.needed_versions.get(number, ("", ""))
+                        faults.append(self._symbol_fault(file, os.fsdecode(name), library))
+                        return
+        except InputError as error:
+            self._unread.append(str(error))
+
+    def _symbol_fault(self, file: Loaded, symbol: str, library_name: str) -> LoadFault:
+        """A symbol without a version does not say which library should have it.
+
+        The library is then named only if it has many symbols that start like this one.
+        """
+        if not library_name and (prefix := re.search(r"[a-z]{3,}|^(?!_Z)[A-Z]+", symbol)):
+            start = symbol[: prefix.end()].encode(errors="replace")
+
+            def similar_symbols(name: str) -> int:
+                library = self._library_named(name)
+                table = self.symbols_of(library) if library else None
+                is_namesake = name.removeprefix("lib").startswith(prefix[0])
+                return (table.count_starting_with(start) if table else 0) + is_namesake
+
+            counts = {name: similar_symbols(name) for name in file.dynamic.needed}
+            library_name = max(filter(counts.get, counts), key=counts.__getitem__, default="")
+        library = self._library_named(library_name)
+        return LoadFault(library_name, file, "symbol", library.path if library else None, symbol)
+
+
+def _by_number(needed: tuple[str, str]) -> list[int]:
+    return [int(number) for number in re.findall(r"[0-9]{1,9}", needed[1])]

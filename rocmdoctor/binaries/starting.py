@@ -1,0 +1,70 @@
+"""Checks what the kernel needs in order to start an executable, and what HIP needs to run."""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Literal
+
+from rocmdoctor.binaries import elf
+from rocmdoctor.binaries.blob import open_blob
+from rocmdoctor.binaries.glibc_linker import Process
+from rocmdoctor.binaries.loaded import LoadFault, is_on_noexec_mount
+from rocmdoctor.facts.program import BadTempFolder
+from rocmdoctor.system.small_files import names_in
+
+# The keys are the values of e_machine, and the names are those that uname prints.
+_PROCESSORS = {21: "ppc64le", 62: "x86_64", 183: "aarch64", 243: "riscv64", 258: "loongarch64"}
+# LLVM reads these variables in this order. HIP uses LLVM to compile its built-in kernels.
+TEMP_VARIABLES = ("TMPDIR", "TMP", "TEMP", "TEMPDIR")
+# In the lab, HIP 6.4 fails with 2 MiB of free space, and works with 3 MiB.
+_MIN_TEMP_BYTES = 2 << 20
+
+
+def start_faults(process: Process) -> list[LoadFault]:
+    """The reasons why the kernel will not start this executable."""
+    main, launch = process.main, process.launch
+    with open_blob(main.path) as blob:
+        if elf.is_cut_short(blob, main.dynamic.segments):
+            return [LoadFault(main.name, main, "truncated", main.path)]
+    if launch.folder is None:  # The program is meant for another machine.
+        return []
+    processor, own = _PROCESSORS.get(main.dynamic.machine, "unknown"), os.uname().machine
+    if processor != own and own in _PROCESSORS.values():
+        if any(processor in name for name in names_in("/proc/sys/fs/binfmt_misc")):
+            process.unread.append(f"{main.path} is for {processor}, and runs in an emulator here.")
+            return []
+        return [LoadFault(main.name, main, "other-processor", main.path, processor)]
+    if any(os.path.basename(word).startswith("ld-linux") for word in launch.argv):
+        return []  # The user starts the dynamic linker, which only reads the file.
+    return list(_faults_of_exec(process))
+
+
+def _faults_of_exec(process: Process) -> Iterator[LoadFault]:
+    main = process.main
+    if is_on_noexec_mount(main.path):
+        yield LoadFault(main.name, main, "noexec", main.path)
+    elif not os.access(main.path, os.X_OK):
+        yield LoadFault(main.name, main, "not-executable", main.path)
+    if (interpreter := main.dynamic.interpreter) and not os.path.isfile(interpreter):
+        yield LoadFault(interpreter, main, "no-interpreter")
+
+
+def bad_temp_folder(env: Mapping[str, str]) -> BadTempFolder | None:
+    variable = next((name for name in TEMP_VARIABLES if name in env), None)
+    path = (env[variable] or ".") if variable else "/tmp"
+    kind = temp_folder_problem(path)
+    return BadTempFolder(path, kind, variable) if kind else None
+
+
+def temp_folder_problem(path: str) -> Literal["missing", "read-only", "full"] | None:
+    if not os.path.isdir(path):
+        return "missing"
+    if not os.access(path, os.W_OK | os.X_OK):
+        return "read-only"
+    space = os.statvfs(path)
+    is_root = os.geteuid() == 0
+    free_bytes = (space.f_bfree if is_root else space.f_bavail) * space.f_frsize
+    # A file system without a limit reports a size of 0.
+    is_full = (space.f_blocks and free_bytes <= _MIN_TEMP_BYTES) or (
+        space.f_files and not space.f_ffree
+    )
+    return "full" if is_full else None

@@ -1,0 +1,58 @@
+"""Whose library a name is, and which release it belongs to. That decides how it is replaced."""
+
+import re
+from typing import Literal
+
+from rocmdoctor.facts.machine import Vendor
+
+Owner = Literal["llama.cpp", "rocm", "cuda", "nvidia-driver", "glibc", "system"]
+
+OWNER_TITLES: dict[Owner, str] = {
+    "llama.cpp": "llama.cpp",
+    "rocm": "ROCm",
+    "cuda": "the CUDA toolkit",
+    "nvidia-driver": "NVIDIA's driver",
+    "glibc": "glibc, the system's C library",
+    "system": "the system or of the program, and not of ROCm",
+}
+_NAMES: dict[Owner, re.Pattern[str]] = {
+    "llama.cpp": re.compile(r"lib(ggml|llama|mtmd)[\w-]*\.so"),
+    "rocm": re.compile(
+        r"lib(amdhip64|amd_comgr|hsa-[\w-]+|hsakmt|rccl|MIOpen|magma|aotriton\w*|rocm_\w+"
+        r"|(hip|roc)(blas|sparse)(lt)?|(hip|roc)(solver|fft|rand)|hiprtc|roctx64|roctracer64"
+        r"|rocprofiler[\w-]*)\.so"
+    ),
+    "nvidia-driver": re.compile(r"lib(cuda|nvidia-[\w-]+)\.so"),
+    "cuda": re.compile(
+        r"lib(cudart|cu(blas|sparse)(Lt)?|cudnn\w*|cufft|curand|cusolver|nccl|nvrtc|nvJitLink)\.so"
+    ),
+    "glibc": re.compile(r"(lib(c|m|mvec|dl|rt|pthread|resolv|util)|ld-linux[\w-]*)\.so"),
+}
+# The releases of ROCm that have a library of exactly this name.
+_ROCM_RELEASES = {
+    "5": ("libamdhip64.so.5",),
+    "5.5 or older": ("librocblas.so.0", "libhipblas.so.0"),
+    "5.6 or 5.7": ("librocblas.so.3", "libhipblas.so.1"),
+    "6": ("libamdhip64.so.6", "librocblas.so.4", "libhipblas.so.2"),
+    "7 or later": ("libamdhip64.so.7", "librocblas.so.5", "libhipblas.so.3"),
+}
+
+
+def owner_of(name: str) -> Owner:
+    return next((owner for owner, names in _NAMES.items() if names.match(name)), "system")
+
+
+def vendor_of(*names: str) -> Vendor | None:
+    """The vendor whose GPUs these libraries serve."""
+    owners = set(map(owner_of, names))
+    if "rocm" in owners or any(name.startswith("libggml-hip") for name in names):
+        return "amd"
+    is_cuda_plugin = any(name.startswith("libggml-cuda") for name in names)
+    return "nvidia" if is_cuda_plugin or owners & {"cuda", "nvidia-driver"} else None
+
+
+def release_of(name: str) -> str | None:
+    """Such as "ROCm 6" or "CUDA 12". None if the name does not show the release."""
+    if toolkit := re.fullmatch(r"lib(?:cudart|cublas(?:Lt)?)\.so\.([0-9]+)[.0-9]*", name):
+        return f"CUDA {toolkit[1]}"
+    return next((f"ROCm {each}" for each, names in _ROCM_RELEASES.items() if name in names), None)
