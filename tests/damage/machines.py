@@ -87,7 +87,7 @@ def observe(lab, model, gpus, damages):
 
 
 def _cards(log):
-    return set(re.findall(r"dispatch.*?gpu\D{0,4}([0-9]+)", log))
+    return set(re.findall(r"gpu ([0-9]+): kernel dispatch", log))
 
 
 def _outcome(status, log):
