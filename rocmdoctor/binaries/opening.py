@@ -36,7 +36,10 @@ def open_plugins(process: Process, uses_ggml: bool) -> tuple[list[str], list[Mis
             # ggml is right to skip a stray file with a variant's name, so that is no fault.
             if not (faults[0].kind == "not-a-plugin" and plugins.is_variant(name)):
                 failure = found if not failure or not plugins.is_variant(name) else failure
-        missing.extend(failure)
+        # GGML_BACKEND_PATH may name a second plugin for a backend that is already loaded.
+        loaded = {plugins.backend_of(file.path) for file in process.loaded} - {None}
+        is_needed = plugins.backend_of(names[0]) not in loaded
+        missing.extend(library for library in failure if library.fatal or is_needed)
 
     ollama = plugins.ollama_folder(process)
     registry = process.find(r"libggml\.so") or process.main

@@ -26,7 +26,8 @@ class Observation(NamedTuple):
 
     @property
     def predicted(self):
-        return self.report.get("prediction", {}).get("outcome", "no verdict")
+        """`check` refuses a program whose own file is corrupt, and says so."""
+        return "fails" if self.check_status == 2 else self.report["prediction"]["outcome"]
 
     @property
     def faults(self):
