@@ -23,6 +23,7 @@ _DESKTOP_IGPU = "gfx1036"
 _DESKTOP_RYZEN = re.compile(r"Ryzen \d [79]\d{3}(?:X\w*)? \d+-Core")
 # Each token reads every weight once. A disk is rarely faster than this. RAM is ten times faster.
 _DISK_BYTES_PER_SECOND = 2 * GIB
+_LITTLE_FREE_MIB = 1024
 _SLOW_SECONDS, _SLOW_FOR_ANY_MODEL_SECONDS = 1.0, 5.0
 
 
@@ -149,6 +150,22 @@ def _igpu_failed(context: Context, _signs: Signs) -> Iterator[Hit]:
         yield gpu.hit
 
 
+def _gpu_skipped(context: Context, signs: Signs) -> Iterator[Hit]:
+    """llama.cpp left out a GPU that comes before a GPU that it used. `used` lists the used GPUs."""
+    if "gpu-in-program" in signs or "gpu-chosen-by-option" in signs:
+        return
+    hits = {int(hit.values["index"]): hit for hit in signs.get("device-used", [])}
+    skipped = sorted(set(range(max(hits, default=0))) - hits.keys())
+    # The GPUs before the skipped one get their code, so a failure there has another cause.
+    if skipped and int(context.failed_index or skipped[0]) >= skipped[0]:
+        values = {"skipped": str(skipped[0])}
+        if not filter_selections(context.env):  # After a filter, the numbers mean other GPUs.
+            values["used"] = ",".join(map(str, sorted(hits)))
+        else:
+            values["if_filtered"] = ""
+        yield from (_with_values(hit, **values) for hit in hits.values())
+
+
 def _only_integrated_gpus(context: Context, _signs: Signs) -> Iterator[Hit]:
     if context.visible and all(gpu.integrated for gpu in context.visible):
         yield context.visible[0].hit
@@ -200,6 +217,23 @@ def _needs_more_than_free_memory(_context: Context, signs: Signs) -> Iterator[Hi
             yield hit
 
 
+def _gpu_may_be_full(_context: Context, signs: Signs) -> Iterator[Hit]:
+    """A GPU had little free memory, or it got data and the log does not show that much is left."""
+    used = {
+        hit.values["index"]: hit for hit in signs.get("device-used", []) if "free" in hit.values
+    }
+    free_mib = {index: int(hit.values["free"]) for index, hit in used.items()}
+    yield from (hit for index, hit in used.items() if free_mib[index] < _LITTLE_FREE_MIB)
+    latest = {
+        (hit.values["index"], hit.values.get("purpose")): hit
+        for hit in signs.get("device-buffer", [])
+    }
+    for device in dict.fromkeys(index for index, _ in latest):
+        buffers = [hit for (index, _), hit in latest.items() if index == device]
+        if sum(int(hit.values["size"]) for hit in buffers) > free_mib.get(device, 0) / 2:
+            yield from buffers
+
+
 def _weights_read_from_disk(_context: Context, signs: Signs) -> Iterator[Hit]:
     sizes = [
         _number(hit.values["size"]) * (GIB if hit.values["unit"].upper() == "G" else MIB)
@@ -229,6 +263,7 @@ CIRCUMSTANCES: dict[str, Callable[[Context, Signs], Iterator[Hit]]] = {
     "any-filter": _any_filter,
     "igpu-in-the-way": _igpu_causes_failure,
     "igpu-failed": _igpu_failed,
+    "gpu-skipped": _gpu_skipped,
     "apu": _only_integrated_gpus,
     "blas-should-have-it": _rocblas_should_have_target,
     "unusual-target": _unusual_target,
@@ -236,5 +271,6 @@ CIRCUMSTANCES: dict[str, Callable[[Context, Signs], Iterator[Hit]]] = {
     "digits-after-space": _digits_after_space,
     "driver-behind": _driver_older_than_toolkit,
     "overcommitted": _needs_more_than_free_memory,
+    "gpu-may-be-full": _gpu_may_be_full,
     "paging": _weights_read_from_disk,
 }

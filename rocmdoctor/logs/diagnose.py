@@ -26,11 +26,12 @@ _MAX_EVIDENCE_LINES = 5  # The limit for one finding.
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
 SIGNS_FROM_CODE = (
     *("failed", "cpu-run", "repeated-token", "repeated-mark"),
-    *("machine", "machine-has-gpu-code", "machine-uses-cpu"),
+    *("machine", "machine-has-gpu-code", "machine-uses-cpu", "machine-lacks-temp-folder"),
 )
 _VALUES_FROM_CODE = (
     *("target", "real", "all_real", "gpu_is", "built_for", "blas_targets", "if_no_target"),
     *("value", "claimed", "reason", "igpu", "cuda", "seconds", "token", "meant"),
+    *("skipped", "used", "if_filtered"),
 )
 # For these signs, the findings about this machine explain the cause better than the log does.
 _MACHINE_SIGNS = (
@@ -40,6 +41,7 @@ _MACHINE_SIGNS = (
     "library-missing",
     "libcuda-missing",
     "no-gpu-backend",
+    "temp-folder-unusable",
 )
 
 
@@ -67,11 +69,13 @@ def diagnose(
     """
     signs = scan(lines)
     outcome = verdict.prediction.outcome if verdict and verdict.named_program else None
+    hip = verdict.program.hip if verdict and verdict.program else None
     given = {
         "failed": failed,
         "machine": verdict,
         "machine-has-gpu-code": outcome == "gpu",
         "machine-uses-cpu": outcome == "cpu",
+        "machine-lacks-temp-folder": hip and hip.bad_temp_folder,
         "cpu-run": on_cpu,
     }
     signs |= {name: [Hit(-1, "")] for name, applies in given.items() if applies}

@@ -78,6 +78,8 @@ def _fix_from_planner(context: Context, remedy: str, allow_risky: bool) -> Fix:
             if not known:
                 notes.append(f"This fix assumes that the program has code for {device.target}.")
     wanted = dict(found.set)
+    if ROCR_FILTER in wanted:  # The log's machine has no filter, so both number the GPUs alike.
+        wanted[HIP_FILTER] = wanted.pop(ROCR_FILTER)
     # The plan does not hide an integrated GPU that the current llama.cpp would skip by itself.
     if remedy == "hide-igpu":
         cards = [str(at) for at, gpu in enumerate(machine.gpus) if not gpu.integrated]
@@ -147,5 +149,9 @@ def _renumber_for_user_filters(wanted: dict[str, str], context: Context) -> dict
             str(picked.get(position, position)) for position in positions
         )
     elif HIP_FILTER in changed and ROCR_FILTER in user_filters:
+        changed[ROCR_FILTER] = changed.pop(HIP_FILTER)
+    has_igpu = any(gpu.integrated for gpu in context.gpus)
+    if HIP_FILTER in changed and has_igpu and not user_filters and not context.windows:
+        # This filter acts before the HSA runtime lists the integrated GPU, which can crash it.
         changed[ROCR_FILTER] = changed.pop(HIP_FILTER)
     return changed

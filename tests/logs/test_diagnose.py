@@ -147,7 +147,7 @@ def test_real_rocminfo_outputs_give_no_errors(shared):
 @pytest.mark.parametrize(
     ("capture", "fix"),
     [
-        ("rx5700xt-plus-igpu-rocm642", "$ export HIP_VISIBLE_DEVICES=0"),
+        ("rx5700xt-plus-igpu-rocm642", "$ export ROCR_VISIBLE_DEVICES=0"),
         ("v520-gfx1011", "$ export HSA_OVERRIDE_GFX_VERSION=10.1.0"),
     ],
 )
