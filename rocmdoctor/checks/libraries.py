@@ -36,7 +36,8 @@ def missing_library(case: Case) -> Iterator[Finding]:
             effect = "The program cannot start."
         severity: Severity = "warning" if case.prediction.outcome == "gpu" else "error"
         message = " ".join(filter(None, [first.description, _origin_of(first), effect]))
-        evidence = tuple(dict.fromkeys(other.description for other in others))[:_MAX_EVIDENCE]
+        others = list({other.name: other for other in others if other.name != first.name}.values())
+        evidence = tuple(other.description for other in others[:_MAX_EVIDENCE])
         fix = library_fix(case, first, others)
         yield Finding(_IDS.get(first.kind, "library-not-found"), severity, message, evidence, fix)
     for fault in program.unbound[:1] if program and not faults else ():
@@ -56,8 +57,10 @@ def _origin_of(fault: MissingLibrary) -> str:
     if fault.kind == "symbol" and fault.path:
         sentences.append(f"It should be in {fault.path}, so these files do not belong together.")
     if fault.name:
-        owner = release_of(file_name(fault.name)) or OWNER_TITLES[owner_of(file_name(fault.name))]
-        sentences.append(f"That library is a part of {owner}.")
+        name = file_name(fault.name)
+        owner = release_of(name) or OWNER_TITLES.get(owner_of(name))
+        belongs = f"is a part of {owner}" if owner else "does not come from ROCm or llama.cpp"
+        sentences.append(f"That library {belongs}.")
     if fault.variable:
         sentences.append(f"The wrong file is used because of {fault.variable}.")
     return " ".join(sentences)

@@ -13,7 +13,6 @@ OWNER_TITLES: dict[Owner, str] = {
     "cuda": "the CUDA toolkit",
     "nvidia-driver": "NVIDIA's driver",
     "glibc": "glibc, the system's C library",
-    "system": "the system or of the program, and not of ROCm",
 }
 _NAMES: dict[Owner, re.Pattern[str]] = {
     "llama.cpp": re.compile(r"lib(ggml|llama|mtmd)[\w-]*\.so"),

@@ -66,7 +66,8 @@ def _fix_for_file(
                 for f in (fault, *others)
             )
             return Fix.any_of(
-                Fix.of("Unpack the archive again on this machine, with tar or unzip."),
+                reinstall_hint(forecast.machine.host, path)
+                or Fix.of("Unpack the archive again on this machine, with tar or unzip."),
                 Fix.of("Make the links yourself, and then check again:", *links),
             )
         case "executable-stack":
