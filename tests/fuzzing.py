@@ -14,13 +14,14 @@ from pathlib import Path
 from rocmdoctor.binaries.blob import Blob
 from rocmdoctor.binaries.code import read_code
 from rocmdoctor.binaries.glibc_linker import read_dynamic
+from rocmdoctor.binaries.program import load_program
 from rocmdoctor.binaries.scan import scan
 from rocmdoctor.checks.assess import assess
 from rocmdoctor.cli.json_output.check import check_json, verdict_json
 from rocmdoctor.cli.markdown import finding_blocks, report_text
 from rocmdoctor.cli.verdict_view import verdict_blocks
 from rocmdoctor.facts.errors import InputError
-from rocmdoctor.facts.launch import Facts
+from rocmdoctor.facts.launch import Facts, Launch
 from rocmdoctor.gguf.header import parse_header
 from rocmdoctor.launch.model_files import read_model_file
 from rocmdoctor.logs.diagnose import diagnose
@@ -30,6 +31,7 @@ from rocmdoctor.probes.nvidia import parse_nvidia_smi
 from rocmdoctor.probes.offload_arch import parse_offload_arch
 from rocmdoctor.probes.rocminfo import parse_rocminfo
 from rocmdoctor.snapshots.files import parse_snapshot
+from rocmdoctor.system.posix.libraries import linker_cache
 from tests import formats, machines
 from tests.gguf.shapes import Shape, write_model
 from tests.support import REPO
@@ -151,6 +153,10 @@ PARSERS = {
     "elf": Parser(
         from_file(lambda path: (read_code(path), read_dynamic(str(path)))),
         [_ELF, formats.code_object(), formats.kpack_library("x", "a.kpack"), start_of_python()],
+    ),
+    "linker": Parser(
+        from_file(lambda path: load_program(path, Launch())),
+        [Path(linker_cache()[name][0]).read_bytes() for name in ("libdl.so.2", "librt.so.1")],
     ),
     "bundles": Parser(
         from_file(read_code), [_BUNDLE, *_COMPRESSED, formats.kpack_archive({"x#0": ["gfx900"]})]

@@ -118,12 +118,27 @@ VARIABLES: dict[str, tuple[Variable, ...]] = {
             "The Vulkan devices that ggml may use. verify empties it for its run on the CPU.",
         ),
         Variable("LLAMA_ARG_<NAME>", "The defaults for llama.cpp's options. run reads them too."),
+        Variable("MTMD_BACKEND_DEVICE", "The default for llama.cpp's --mmproj-device."),
+        Variable("XDG_CONFIG_HOME", "llama.cpp reads llama.cpp/config.ini in this folder."),
+        Variable(
+            "LLAMA_CACHE HF_HUB_CACHE HUGGINGFACE_HUB_CACHE HF_HOME",
+            "The first of these that is set says where llama.cpp keeps the models of -hf.",
+        ),
         Variable("LLAMA_API_KEY", "verify sets it for the llama-server that it starts."),
     ),
     "ollama": (Variable("OLLAMA_VULKAN", "If it is 1, Ollama uses Vulkan. A fix may suggest it."),),
     "programs": (
         Variable("PATH", "The folders in which programs and tools are looked for."),
-        Variable("LD_LIBRARY_PATH", "The folders in which a program's libraries are looked for."),
+        Variable(
+            "LD_LIBRARY_PATH",
+            "The folders in which a program's libraries are looked for. A plan may change it.",
+        ),
+        Variable("LD_BIND_NOW GLIBC_TUNABLES", "These change what the dynamic linker accepts."),
+        Variable(
+            "TMPDIR TMP TEMP TEMPDIR XDG_RUNTIME_DIR",
+            "The first four name the temporary folder that HIP needs. If HIP cannot use that "
+            "folder, a plan sets TMPDIR to another one, such as XDG_RUNTIME_DIR.",
+        ),
         Variable("LD_PRELOAD", "Libraries that are loaded into every program.", ("adds-files",)),
         Variable(
             "PYTHONPATH VIRTUAL_ENV CONDA_PREFIX",

@@ -10,9 +10,7 @@ def completion(model, *more):
     return ["llama-completion", "-m", model, "-p", "Hi", "-n", "1", "-no-cnv", "-c", "256", *more]
 
 
-@pytest.mark.parametrize(
-    ("options", "env"), [([], {}), ([], {"AMD_LOG_LEVEL": 1}), (["-v"], {})]
-)
+@pytest.mark.parametrize(("options", "env"), [([], {}), ([], {"AMD_LOG_LEVEL": 1}), (["-v"], {})])
 def test_a_missing_temporary_folder_is_not_a_lack_of_memory(lab, model, tmp_path, options, env):
     env = {"TMPDIR": tmp_path / "absent", **env}
     done = lab.run("gfx1030", *completion(model, *options), env=env)

@@ -7,6 +7,7 @@ from importlib import resources
 
 from rocmdoctor.apps.table import app_of
 from rocmdoctor.backends.hip.rules import HipRules
+from rocmdoctor.binaries.llama import reads_config_files
 from rocmdoctor.builders.package.coverage import ChipRow, refused_nvidia_gpus
 from rocmdoctor.builders.package.kernel_files import rocblas_folder_in_package
 from rocmdoctor.builders.package.launcher_options import option_functions
@@ -49,7 +50,7 @@ def launcher_script(program: Program, table: Sequence[ChipRow], glibc: Version) 
         *(f"    {key}={shlex.quote(value)}" for key, value in facts.items()),
         "}",
         "",
-        *option_functions(name),
+        *option_functions(name, reads_config_files=reads_config_files(program)),
         "# Takes TARGET:SRAMECC. Sets the target that the chip must report, the override for that",
         "# target, how safe the override is, and the value of HSA_XNACK. Fails for other chips.",
         "look_up_chip() {",
