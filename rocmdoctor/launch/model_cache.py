@@ -46,6 +46,8 @@ def cached_download(
         if not repository:
             return None
         return _from_repository(repository, file, args.env, program)._replace(projector=None)
+    if built_in := args.settings(*options.BUILT_IN_MODEL.names):
+        return Download(built_in[-1].key)
     if name := _value(args, options.DOCKER_REPO):
         return Download(name)
     if repository := _value(args, options.HF_REPO):

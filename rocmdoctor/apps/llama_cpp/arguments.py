@@ -12,7 +12,6 @@ from rocmdoctor.apps.llama_cpp.options import (
     DEVICE,
     DOWNLOADS_MODEL,
     GPU_LAYERS,
-    KNOWN_TOOLS,
     MAIN_GPU,
     MAY_NAME_DEVICES,
     MODEL,
@@ -90,8 +89,7 @@ class LlamaArgs(NamedTuple):
     @property
     def is_router(self) -> bool:
         """A server without a model starts another server for each model that a client asks for."""
-        names = (*MODEL.names, *DOWNLOADS_MODEL)
-        return self.tool == "llama-server" and not any(map(self.value, names))
+        return self.tool == "llama-server" and not self.has(*MODEL.names, *DOWNLOADS_MODEL)
 
     def for_each_model(self) -> list["LlamaArgs"]:
         """Returns a router's options for each section of --models-preset, or else just itself."""
@@ -119,8 +117,7 @@ class LlamaArgs(NamedTuple):
             names=(*option.names, *other_names), variable=option.variable or variable
         )
         given = list(self._from_words(option))
-        lacks_option = option.tools and self.tool in KNOWN_TOOLS and self.tool not in option.tools
-        if self.has_trials or lacks_option:
+        if self.has_trials or not option.belongs_to(self.tool):
             return given
         if self.preset_file and self.preset and not given:
             given = list(from_preset(option, self.preset_file, self.preset))

@@ -18,6 +18,15 @@ class Option(NamedTuple):
     def negated_variable(self) -> str:
         return self.variable.replace("LLAMA_ARG_", "LLAMA_ARG_NO_") if self.negations else ""
 
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """Its spellings in an INI file."""
+        names = (name.lstrip("-") for name in (*self.names, *self.negations))
+        return (*names, *filter(None, (self.variable, self.negated_variable)))
+
+    def belongs_to(self, tool: str) -> bool:
+        return not self.tools or tool in self.tools or tool not in _KNOWN_TOOLS
+
 
 _BY_NAME: dict[str, Option] = {}
 
@@ -48,7 +57,7 @@ _WITH_DRAFT = ("llama-server", "llama-cli", "llama-speculative")
 _WITH_PROJECTOR = ("llama-server", "llama-cli", "llama-mtmd-cli", "llama-tts")
 _WITH_SEQUENCES = ("llama-server", "llama-perplexity", "llama-batched-bench", "llama-speculative")
 # The tools for which the lists above are complete. Any other tool may have any option.
-KNOWN_TOOLS = frozenset((*_WITH_PROMPT, *_WITH_DRAFT, *_WITH_PROJECTOR, *_WITH_SEQUENCES))
+_KNOWN_TOOLS = frozenset((*_WITH_PROMPT, *_WITH_DRAFT, *_WITH_PROJECTOR, *_WITH_SEQUENCES))
 
 # The options that choose devices.
 DEVICE = _option("--device -dev", "DEVICE")
@@ -83,6 +92,12 @@ PROJECTOR = _option("-mm --mmproj", "MMPROJ", _WITH_PROJECTOR)
 PROJECTOR_URL = _option("-mmu --mmproj-url", "MMPROJ_URL", _WITH_PROJECTOR)
 PROJECTOR_AUTO = _flag(
     "--mmproj-auto", "MMPROJ_AUTO", "--no-mmproj --no-mmproj-auto", _WITH_PROJECTOR
+)
+# Each of these flags chooses a model from Hugging Face, and sets other options for it.
+BUILT_IN_MODEL = _flag(
+    "--embd-gemma-default --fim-qwen-1.5b-default --fim-qwen-3b-default --fim-qwen-7b-default "
+    "--fim-qwen-7b-spec --fim-qwen-14b-spec --fim-qwen-30b-default --gpt-oss-20b-default "
+    "--gpt-oss-120b-default --vision-gemma-4b-default --vision-gemma-12b-default"
 )
 MODELS_DIR = _option("--models-dir", "MODELS_DIR", _SERVER)
 MODELS_PRESET = _option("--models-preset", "MODELS_PRESET", _SERVER)
@@ -150,4 +165,4 @@ PLACING_TENSORS = (OVERRIDE_TENSOR, DRAFT_OVERRIDE_TENSOR)  # All their values a
 NAMING_DEVICES = (*OTHER_DEVICE_LISTS, *PLACING_TENSORS)
 MAY_NAME_DEVICES = tuple(name for option in NAMING_DEVICES for name in option.names)
 # With any of these options, the program downloads its model. -m only says where to save it.
-DOWNLOADS_MODEL = (*HF_REPO.names, *MODEL_URL.names, *DOCKER_REPO.names)
+DOWNLOADS_MODEL = (*HF_REPO.names, *MODEL_URL.names, *DOCKER_REPO.names, *BUILT_IN_MODEL.names)

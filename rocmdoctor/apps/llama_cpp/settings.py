@@ -63,13 +63,10 @@ def from_preset(option: Option, file: IniFile, section: str) -> Iterator[Setting
 
 def _in_section(option: Option, file: IniFile, section: str) -> Setting | None:
     values = file.sections.get(section, {})
-    negations = [name.lstrip("-") for name in option.negations]
-    names = (name.lstrip("-") for name in option.names)
-    keys = {*names, *negations, option.variable, option.negated_variable}
     # If a section has two spellings of one option, the later one in the alphabet is used.
-    if not (key := max(keys & values.keys(), default="")):
+    if not (key := max(values.keys() & option.keys, default="")):
         return None
     value = values[key]
-    if key in negations:
+    if key in (name.lstrip("-") for name in option.negations):
         value = OFF if value in _TRUE_WORDS else ON
     return Setting(value, "config", key, file.path, section)

@@ -19,33 +19,69 @@ holds_only() {
     [ -z "$rest" ]
 }
 
+# Gives the value $1 to the option whose purpose is in `role`.
+store_value() {
+    case $role in
+    '' | text) return 0 ;;
+    # llama.cpp refuses a name that does not exist, even if a later value replaces it.
+    devices | may_name_devices) if holds_device_name "$1"; then options_name_gpus=yes; fi ;;
+    esac
+    # llama-bench tries every value, and each model of a preset file has its own.
+    if [ -n "$has_trials" ]; then
+        eval "$role=\${$role:+\$$role,}\$1"
+    elif [ -n "$is_in_preset" ]; then
+        eval "$role=\${$role:-auto},\$1"
+    else
+        eval "$role=\$1"
+    fi
+}
+
+# Reads the sections of the INI file $1 whose names match the pattern $2.
+read_ini() {
+    [ -f "$1" ] && [ -r "$1" ] || return 0
+    blanks=$(printf ' \t\r') section=default
+    while IFS= read -r line || [ -n "$line" ]; do
+        line=${line%%[\;#]*}
+        line=${line%"${line##*[!$blanks]}"}
+        case $line in \[*) section=${line#?} && section=${section%]} ;; esac
+        # shellcheck disable=SC2254
+        case $section in $2) ;; *) continue ;; esac
+        find_role_of_key "${line%%[=$blanks]*}"
+        value=${line#*=}
+        store_value "${value#"${value%%[!$blanks]*}"}"
+    done <"$1"
+}
+
+read_defaults() {
+    if [ -n "$reads_config_files" ]; then
+        for folder in /etc "${XDG_CONFIG_HOME:-$HOME/.config}"; do
+            read_ini "$folder/llama.cpp/config.ini" '[*]'
+            read_ini "$folder/llama.cpp/config.ini" default
+        done
+    fi
+    read_variables
+}
+
 read_arguments() {
-    read_defaults
-    role='' options_name_gpus='' computes_nothing='' on_cpu=''
+    options_name_gpus='' computes_nothing='' on_cpu='' is_in_preset=''
+    read_tool "${1-}"
+    [ -n "$has_trials" ] || read_defaults
     [ -n "$launches_kernels" ] || computes_nothing=yes
+    role=''
     for word do
-        case $role in
-        '')
+        if [ -n "$role" ]; then
+            store_value "$word"
+            role=''
+        else
             find_role "$word"
             [ "$role" != only_prints ] || computes_nothing=yes role=''
-            continue
-            ;;
-        text) ;;
-        may_name_devices) if holds_device_name "$word"; then options_name_gpus=yes; fi ;;
-        # llama-bench tries every value that it is given. The other programs keep the last one.
-        *)
-            if [ -n "$has_trials" ]; then
-                eval "$role=\${$role:+\$$role,}\$word"
-            else
-                eval "$role=\$word"
-            fi
-            ;;
-        esac
-        role=''
+        fi
     done
-    if holds_device_name "$devices" || [ -n "$main_gpu$tensor_split" ]; then
-        options_name_gpus=yes
-    fi
+    is_in_preset=yes
+    read_ini "$preset_file" '*'
+    [ -z "$main_gpu$tensor_split" ] || options_name_gpus=yes
+    # One value of --fit-target applies to every GPU.
+    case $has_trials:$fit_target in :*[0-9][,/]*) options_name_gpus=yes ;; esac
     if holds_only "$devices" none || { holds_only "$split_mode" none &&
         holds_only "$main_gpu" -1; }; then
         on_cpu=yes options_name_gpus=''

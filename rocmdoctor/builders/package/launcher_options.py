@@ -1,49 +1,77 @@
 """Writes shell functions with which a launcher reads llama.cpp's options in the way `run` does."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from rocmdoctor.apps.llama_cpp import arguments
+from rocmdoctor.apps.llama_cpp import names, options
 from rocmdoctor.backends.table import BACKENDS
 
 # launcher.sh stores the value of each of these options in the shell variable that the key names.
 _KEPT_OPTIONS = {
-    "layers": arguments.GPU_LAYERS,
-    "devices": arguments.DEVICE,
-    "main_gpu": arguments.MAIN_GPU,
-    "tensor_split": arguments.TENSOR_SPLIT,
-    "split_mode": arguments.SPLIT_MODE,
+    "layers": options.GPU_LAYERS,
+    "devices": options.DEVICE,
+    "main_gpu": options.MAIN_GPU,
+    "tensor_split": options.TENSOR_SPLIT,
+    "split_mode": options.SPLIT_MODE,
+    "fit_target": options.FIT_TARGET,
+    "preset_file": options.MODELS_PRESET,
 }
-_OTHER_OPTIONS = {
-    "text": arguments.TEXT_OPTIONS,
-    "only_prints": arguments.ONLY_PRINTS,
-    "may_name_devices": arguments.MAY_NAME_DEVICES,
-}
+_ROLES = (
+    *_KEPT_OPTIONS.items(),
+    *(("may_name_devices", option) for option in options.NAMING_DEVICES),
+)
 
 
-def option_functions(program_name: str) -> Iterator[str]:
-    has_trials = arguments.LlamaArgs.of([program_name], {}, is_wrapped=False).has_trials
-    yield "# Sets the default value of each option."
-    yield "read_defaults() {"
-    yield f"    has_trials={'yes' if has_trials else ''}"
-    for role, option in _KEPT_OPTIONS.items():
-        yield f"    {role}=" if has_trials else f"    {role}=${{{option.variable}-}}"
+def option_functions(program_name: str, *, reads_config_files: bool = True) -> Iterator[str]:
+    tool = names.tool_of(program_name)
+    roles = [(role, option) for role, option in _ROLES if option.belongs_to(tool)]
+
+    yield "# Takes the program's first argument, and finds out which kind of tool will run."
+    yield "read_tool() {"
+    yield f"    {'= '.join(_KEPT_OPTIONS)}="
+    yield f"    reads_config_files={'yes' if reads_config_files else ''}"
+    yield f"    has_trials={'yes' if tool == 'llama-bench' else ''}"
+    if program_name == names.COMBINED_PROGRAM:
+        yield from _command_branches()
+    yield "}\n"
+
+    yield "read_variables() {"
+    for role, option in roles:
+        if variable := option.variable:
+            yield f'    role={role}; [ -z "${{{variable}-}}" ] || store_value "${variable}"'
     yield "}\n"
 
     yield "# Sets `role` to the purpose of the option $1."
-    yield "find_role() {"
-    yield "    case $1 in"
-    kept_names = {role: option.names for role, option in _KEPT_OPTIONS.items()}
-    for role, names in (kept_names | _OTHER_OPTIONS).items():
-        yield f"    {' | '.join(map(_option_pattern, names))}) role={role} ;;"
-    yield "    *) role= ;;"
-    yield "    esac"
-    yield "}\n"
+    spellings = [(role, option.names) for role, option in _ROLES]
+    spellings += [("text", options.TEXT_OPTIONS), ("only_prints", options.ONLY_PRINTS)]
+    yield from _role_function("find_role", ((r, map(_option_pattern, n)) for r, n in spellings))
+
+    yield "# Sets `role` to the purpose of the key $1 of an INI file."
+    yield from _role_function("find_role_of_key", ((role, option.keys) for role, option in roles))
 
     patterns = (f"*{_in_any_case(backend.device_prefix)}[0-9]*" for backend in BACKENDS.values())
     yield "# Succeeds if $1 contains the name of a device, such as ROCm1."
     yield "holds_device_name() {"
     yield f"    case $1 in {' | '.join(patterns)}) return 0 ;; esac"
     yield "    return 1"
+    yield "}\n"
+
+
+def _command_branches() -> Iterator[str]:
+    commands = (*names.COMMANDS_WITHOUT_MODEL, *names.TOOL_OF_COMMAND)
+    idle = (word for word in commands if not names.launches_kernels(names.COMBINED_PROGRAM, [word]))
+    yield "    launches_kernels=yes"
+    yield "    case $1 in"
+    yield f"    '' | {' | '.join(idle)}) launches_kernels= ;;"
+    yield "    bench) has_trials=yes ;;"
+    yield "    esac"
+
+
+def _role_function(name: str, patterns: Iterable[tuple[str, Iterable[str]]]) -> Iterator[str]:
+    yield f"{name}() {{"
+    yield "    case $1 in"
+    yield from (f"    {' | '.join(words)}) role={role} ;;" for role, words in patterns)
+    yield "    *) role= ;;"
+    yield "    esac"
     yield "}\n"
 
 
