@@ -6,12 +6,11 @@ from rocmdoctor.backends.hip.backend import HIP
 from rocmdoctor.backends.table import BACKENDS, unpredicted_backends, vendors_backends
 from rocmdoctor.checks.case import Case
 from rocmdoctor.facts.finding import Finding, Severity
-from rocmdoctor.facts.fix import Command, Fix, SetEnv
+from rocmdoctor.facts.fix import Command, Fix
 from rocmdoctor.facts.machine import VENDOR_NAMES
 from rocmdoctor.facts.targets import UNKNOWN
 from rocmdoctor.facts.variables import UNIFIED_MEMORY
 from rocmdoctor.fixes.packages import install_hint
-from rocmdoctor.text.versions import parse_version
 from rocmdoctor.text.wording import GIB, MIB, file_name, listing, size_text
 
 _SMALL_CARVE_OUT = 2 * GIB
@@ -79,19 +78,15 @@ def small_carve_out(case: Case) -> Iterator[Finding]:
         return
     # Newer kernels let an integrated GPU use system RAM, and report that RAM as its memory pool.
     usable_bytes = max(gpus[0].pool_bytes or 0, gpus[0].vram_bytes or 0)
-    kernel_is_old = () < parse_version(case.machine.host.kernel) < (6, 10)
-    kernel_advice = ", or use Linux 6.10 or later" if kernel_is_old else ""
     if 0 < usable_bytes < _SMALL_CARVE_OUT and UNIFIED_MEMORY not in case.machine.env:
+        from rocmdoctor.checks.shared_memory import more_shared_memory
+
         yield Finding(
             "out-of-memory",
             "warning",
             f"Only {size_text(usable_bytes)} of RAM is reserved for the integrated GPU (the "
             "carve-out). ROCm cannot allocate more memory than that.",
-            cure=Fix.of(
-                f"Increase the UMA frame buffer size in the BIOS settings{kernel_advice}. Or let "
-                "llama.cpp use system RAM:",
-                SetEnv(UNIFIED_MEMORY, "1"),
-            ),
+            cure=more_shared_memory(case.machine, gpus[0], _SMALL_CARVE_OUT),
         )
 
 

@@ -3,19 +3,32 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from rocmdoctor.apps.llama_cpp.app import LLAMA_CPP_PYTHON
 from rocmdoctor.apps.llama_cpp.arguments import LlamaArgs
-from rocmdoctor.checks.model import check_model, check_prompt, unknown_architecture
-from rocmdoctor.checks.model_fit import check_fit
+from rocmdoctor.apps.ollama import OLLAMA
+from rocmdoctor.checks.companions import check_companion
+from rocmdoctor.checks.model import check_model, check_options, check_prompt, unknown_architecture
+from rocmdoctor.checks.model_fit import check_fit, check_split_mode
+from rocmdoctor.checks.partial_offload import check_offload
 from rocmdoctor.facts.errors import InputError
 from rocmdoctor.facts.finding import Finding, as_warning, worst_first
 from rocmdoctor.facts.launch import Facts
 from rocmdoctor.facts.model import Model, ModelFile
-from rocmdoctor.facts.program import Program
-from rocmdoctor.runtime.fit.devices import fit_for
-from rocmdoctor.runtime.fit.options import FitOptions, fit_options
+from rocmdoctor.runtime.fit import spelling as spellings
+from rocmdoctor.runtime.fit.devices import fit_with_options
+from rocmdoctor.runtime.fit.options import Defaults, FitOptions, fit_options
 from rocmdoctor.runtime.fit.placement import Fit
 from rocmdoctor.runtime.forecast import Forecast
 from rocmdoctor.text.wording import file_name
+
+_COMPANION_OPTIONS = {
+    "--model-draft": "draft",
+    "--hf-repo-draft": "draft",
+    "--mmproj": "projector",
+    "--mmproj-url": "projector",
+    "--lora": "adapter",
+    "--lora-scaled": "adapter",
+}
 
 
 class ModelFit(NamedTuple):
@@ -46,46 +59,96 @@ def _merged(others: Iterable[Finding], about_model: list[Finding]) -> list[Findi
 def review_model(facts: Facts, forecast: Forecast, args: LlamaArgs) -> ModelReview:
     """`run` only warns, except about damage that llama.cpp would not notice."""
     file, program = facts.model, forecast.program
-    findings, fit = [file.problem] if file and file.problem else [], None
-    if file and file.model:
-        try:
-            more, fit = _review(file, file.model, forecast, args)
-            findings += more
-        except InputError as error:
-            if not facts.command:
-                raise
-            message = f"rocmdoctor did not check whether the model fits in memory. {error}"
-            findings.append(Finding("not-checked", "info", message, cure=error.finding.cure))
+    findings, fit = _review(file, facts, forecast, args) if file else ([], None)
+    for preset, offered in file.offered if file else ():
+        found, _ = _review(offered, facts, forecast, args._replace(preset=preset))
+        # A server starts in any case, and loads a model only when a client asks for it.
+        findings += map(as_warning, found) if args.is_router else found
+    if file and file.offered and args.is_router:
+        message = (
+            "rocmdoctor checked each model of the server alone. It did not check whether several "
+            "models fit in memory at the same time."
+        )
+        findings += [Finding("not-checked", "info", message)] if file.offered[1:] else []
     findings += check_prompt(*facts.prompt) if facts.prompt else []
     if facts.command and not (program and program.uses_ggml and not program.guessed_for):
         # A script may change the folder or the arguments before it starts llama.cpp.
         findings = [*map(as_warning, findings)]
-    damage = file.problem if file and file.model else None
+    findings = list(dict.fromkeys(findings))
+    damage = _unnoticed_damage(file) if file else []
     reasons = [
-        finding if finding is damage else as_warning(finding)
+        finding if finding in damage else as_warning(finding)
         for finding in findings
         if finding.severity != "info"
     ]
     return ModelReview(findings, reasons, fit)
 
 
+def _unnoticed_damage(file: ModelFile) -> list[Finding | None]:
+    """A damaged draft model only slows the answer down. A cached file may be downloaded again."""
+    if file.is_cached:
+        return []
+    others = [each for each in file.companions if each.role != "draft"]
+    loaded = [each.problem for each in others if each.model]
+    return [*loaded, file.problem] if file.model else loaded
+
+
 def _review(
-    file: ModelFile, model: Model, forecast: Forecast, args: LlamaArgs
-) -> tuple[list[Finding], ModelFit]:
+    file: ModelFile, facts: Facts, forecast: Forecast, args: LlamaArgs
+) -> tuple[list[Finding], ModelFit | None]:
+    findings = [p for p in (file.problem, *(each.problem for each in file.companions)) if p]
+    if not (model := file.model):
+        return findings, None
     program = forecast.program
-    options = fit_options(args, program.name if program else "")
-    fit = fit_for(forecast, model, args)
-    findings = [*check_model(model)]
+    findings += check_model(model)
     if program and file.program_lacks_architecture and not args.has("--override-kv"):
         findings.append(unknown_architecture(model, program))
-    has_fit_option = bool(program and _has_fit_option(program, file))
-    findings += check_fit(model, fit, options, forecast.machine, has_fit_option=has_fit_option)
+    for companion in file.companions:
+        findings += check_companion(model, companion)
+    try:
+        options = fit_options(args, _defaults(file, forecast, args))
+    except InputError as error:
+        if not facts.command and facts.launch.model_options:
+            raise
+        message = f"rocmdoctor did not check whether the model fits in memory. {error}"
+        return [*findings, Finding("not-checked", "info", message, cure=error.finding.cure)], None
+
+    loaded = {each.role for each in file.companions if each.model}
+    unread = [
+        name for name, role in _COMPANION_OPTIONS.items() if args.has(name) and role not in loaded
+    ]
+    options = options._replace(not_followed=(*options.not_followed, *unread))
+    spelling = _spelling(file, forecast, args)
+    fit = fit_with_options(forecast, model, options, file.companions)._replace(spelling=spelling)
+    refusals = []
+    if forecast.app not in (OLLAMA, LLAMA_CPP_PYTHON):
+        refusals = [*check_options(model, options), *check_split_mode(fit, options, forecast)]
+    if refusals:
+        fit = fit._replace(fits=False, is_refused=True)
+        return [*findings, *refusals], ModelFit(model, options, fit)
+    findings += check_fit(model, fit, options, forecast.machine)
+    if forecast.planned.used or not forecast.named_program:
+        findings += check_offload(model, fit, options, forecast.machine)
     return findings, ModelFit(model, options, fit)
 
 
-def _has_fit_option(program: Program, file: ModelFile) -> bool:
-    if program.name == "llama-bench":  # llama-bench adjusts to the memory only on request.
-        return False
+def _defaults(file: ModelFile, forecast: Forecast, args: LlamaArgs) -> Defaults:
+    if not (program := forecast.named_program):
+        return "probably fit"
+    if forecast.app in (OLLAMA, LLAMA_CPP_PYTHON):
+        return "all layers"
     # libllama-common was added after --fit. Its name is also available in a snapshot.
     is_new = any(file_name(path).startswith("libllama-common.") for path in program.libraries)
-    return is_new or file.program_mentions_fit
+    if is_new or file.program_mentions_fit:
+        return "fit"
+    return "no layers" if file.program_starts_on_cpu and not args.has_trials else "all layers"
+
+
+def _spelling(file: ModelFile, forecast: Forecast, args: LlamaArgs) -> spellings.Spelling:
+    if forecast.app is OLLAMA:
+        return spellings.OLLAMA
+    if forecast.app is LLAMA_CPP_PYTHON:
+        return spellings.LLAMA_CPP_PYTHON
+    if args.has_trials:
+        return spellings.LLAMA_BENCH
+    return spellings.OLD_LLAMA_CPP if file.program_starts_on_cpu else spellings.LLAMA_CPP

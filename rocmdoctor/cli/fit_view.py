@@ -2,11 +2,13 @@
 
 from rocmdoctor.cli import output
 from rocmdoctor.facts.model import Model
+from rocmdoctor.runtime.fit.cache import has_exact_cache_size
 from rocmdoctor.runtime.fit.placement import DeviceFit, Fit
 from rocmdoctor.text.wording import file_name, listing, size_text
 
 _BAR_WIDTH = 30
 _INDENT = " " * 7
+_ROLES = {"draft": "draft model", "projector": "projector", "adapter": "LoRA adapter"}
 
 
 def show_fit(model: Model, fit: Fit) -> None:
@@ -16,20 +18,25 @@ def show_fit(model: Model, fit: Fit) -> None:
         f" {size_text(model.weights_bytes)}",
         ("Model  ", "bold"),
     )
+    for role, file, _ in fit.companions:
+        if file:
+            size = size_text(file.weights_bytes)
+            output.paragraph(f"with the {_ROLES[role]} {file_name(file.path)}, {size}", _INDENT)
     estimate_mark = "" if fit.kv_exact else "~"
     for device in fit.devices:
         free = "unknown" if device.free_bytes is None else size_text(device.free_bytes)
+        memory = "in a MIG slice" if device.memory == "MIG slice" else device.memory
         output.line(
             f"{device.label:<6} ",
             *_bar(device),
-            f" {size_text(device.total_bytes)} of {free} free {device.memory}",
+            f" {size_text(device.total_bytes)} of {free} free {memory}",
         )
         parts = (
             f"# weights {size_text(device.weights_bytes)}   = KV cache {estimate_mark}"
             f"{size_text(device.kv_bytes)}   + compute ~{size_text(device.compute_bytes)}"
         )
         output.line(_INDENT, (parts, "dim"))
-    output.paragraph(_describe_fit(fit, model.architecture), _INDENT)
+    output.paragraph(_describe_fit(fit, model), _INDENT)
 
 
 def _bar(device: DeviceFit) -> list[output.Span]:
@@ -45,20 +52,34 @@ def _bar(device: DeviceFit) -> list[output.Span]:
     return ["[", (bar, "green"), ("." * (_BAR_WIDTH - used), "dim"), "]"]
 
 
-def _describe_fit(fit: Fit, architecture: str) -> str:
-    layers = f"-ngl {fit.gpu_layers} " if len(fit.devices) > 1 else ""
-    if fit.fits is None:
-        verdict = "These sizes are for the model"
-    else:
-        verdict = "The model fits" if fit.fits else "The model does not fit"
-    text = f"{verdict} with {layers}-c {fit.context}."
-    if fit.fits and fit.max_context and fit.max_context > fit.context:
-        text += f" There is enough memory for -c {fit.max_context}."
-    if fit.fits and fit.max_gpu_layers and fit.max_gpu_layers > fit.gpu_layers:
-        text += f" There is enough memory for -ngl {fit.max_gpu_layers} with -c {fit.context}."
-    text += " A size with ~ is an estimate."
-    if not fit.kv_exact:
-        text += f" rocmdoctor has no exact KV cache formula for the architecture {architecture}."
+def _describe_fit(fit: Fit, model: Model) -> str:
+    sentences = [*_verdict(fit), "A size with ~ is an estimate."]
+    if not has_exact_cache_size(model):
+        sentences.append(
+            f"rocmdoctor has no exact KV cache formula for the architecture {model.architecture}."
+        )
+    if any(companion.role == "projector" for companion in fit.companions):
+        sentences.append("The projector needs more memory than this while it reads an image.")
     if fit.not_followed:
-        text += f" The sizes do not include the effect of {listing(fit.not_followed)}."
-    return text
+        sentences.append(f"The sizes do not include the effect of {listing(fit.not_followed)}.")
+    return " ".join(sentences)
+
+
+def _verdict(fit: Fit) -> list[str]:
+    if fit.is_refused:
+        return ["llama.cpp refuses these options, so the model will not load."]
+    spell = fit.spelling.settings
+    layers = fit.gpu_layers if len(fit.devices) > 1 else None
+    settings = spell(layers, fit.context)
+    if fit.fits is None:
+        return [f"These sizes are for the model with {settings}."]
+    if not fit.fits:
+        return [f"The model does not fit with {settings}."]
+    experts = f", and the experts of {fit.expected_cpu_moe} layers in RAM"
+    sentences = [f"The model fits with {settings}{experts if fit.expected_cpu_moe else ''}."]
+    if fit.max_context and fit.max_context > fit.context and not fit.expected_cpu_moe:
+        # Without -ngl, --fit could answer a larger context by moving layers to the CPU.
+        sentences.append(f"There is enough memory for {spell(layers, fit.max_context)}.")
+    if fit.max_gpu_layers and fit.max_gpu_layers > fit.gpu_layers:
+        sentences.append(f"There is enough memory for {spell(fit.max_gpu_layers, fit.context)}.")
+    return sentences

@@ -46,6 +46,15 @@ Place = Adapter | Literal["host"]
 
 
 @dataclass(frozen=True)
+class MigSlice:
+    """One part of an NVIDIA card that MIG has divided."""
+
+    uuid: str  # MIG-...
+    total_bytes: int
+    used_bytes: int | None = None
+
+
+@dataclass(frozen=True)
 class Gpu:
     """A GPU as it really is. An override does not change these values."""
 
@@ -65,6 +74,7 @@ class Gpu:
     render: DeviceFile | None = None  # None if the render node is unknown, as on WSL.
     node: int | None = None  # The GPU's node number in KFD's sysfs.
     cpu_nodes_before: int = 1  # The number of CPU nodes that KFD lists before this GPU.
+    mig_slices: tuple[MigSlice, ...] | None = None  # None if MIG is switched off.
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A model, as read from the headers of its GGUF files."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from rocmdoctor.facts.finding import Finding
 
@@ -72,6 +72,17 @@ class Model(NamedTuple):
         return None if "output.weight" in by_name else by_name.get("token_embd.weight")
 
 
+Role = Literal["draft", "projector", "adapter"]
+
+
+class Companion(NamedTuple):
+    """A file that is loaded together with the model."""
+
+    role: Role
+    model: Model | None  # None if it cannot be loaded, or was not found in the cache.
+    problem: Finding | None = None
+
+
 class ModelFile(NamedTuple):
     """What was read about the model of a launch, and about the program's support for it."""
 
@@ -80,3 +91,8 @@ class ModelFile(NamedTuple):
     problem: Finding | None = None
     program_mentions_fit: bool = False  # The program's file contains the name of --fit's variable.
     program_lacks_architecture: bool = False
+    program_starts_on_cpu: bool = False  # The program is so old that its default is -ngl 0.
+    companions: tuple[Companion, ...] = ()
+    is_cached: bool = False  # llama.cpp downloaded it, and may download it again.
+    # The models of a launch that loads one after another, each with the name of its preset.
+    offered: tuple[tuple[str, "ModelFile"], ...] = ()

@@ -69,6 +69,10 @@ def read_nvidia(
     gpus, reported_version = parse_nvidia_smi(text)
     if not gpus:
         problem = problem or "its output lists no GPU"
+    if any(map(_may_have_mig, gpus)):
+        from rocmdoctor.probes.nvidia_mig import with_mig_slices
+
+        gpus = with_mig_slices(gpus, tool, env)
     driver = NvidiaDriver(
         reported_version or version, None if gpus else problem, has_device_files or bool(gpus)
     )
@@ -77,6 +81,12 @@ def read_nvidia(
         driver,
         Reading(SOURCE, tuple(g.target for g in gpus), problem),
     )
+
+
+def _may_have_mig(gpu: Gpu) -> bool:
+    """Each question to nvidia-smi takes time, so cards that cannot be divided are not asked."""
+    has_mig_chip = gpu.target in ("sm_80", "sm_90") or re.fullmatch("sm_1[0-9]{2}", gpu.target)
+    return bool(has_mig_chip) and "GeForce" not in gpu.name
 
 
 def _gpus_from_proc(root: Path) -> list[Gpu]:

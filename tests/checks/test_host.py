@@ -72,7 +72,7 @@ def broken_root(folder, gpus, removed, written):
         ),
         ("", KFD, {KERNEL: "5.15.1-microsoft-standard-WSL2"}, "driver-not-loaded", "/dev/dxg"),
         ("", KFD, {"dev/dxg": ""}, "not-checked", "WSL2"),
-        ("gfx1035", [], {}, "out-of-memory", "UNIFIED_MEMORY=1"),
+        ("gfx1035", [], {}, "out-of-memory", "(GTT)"),
         (
             "gfx1100 gfx1100",
             [],

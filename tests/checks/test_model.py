@@ -47,7 +47,10 @@ def review(path, *words, program=WITHOUT_FIT, gpus=(CARD,), memory=RAM):
         )
     verdict = assess(facts)
     machine_findings = assess(facts._replace(model=None, prompt=None)).findings
+    run_findings = assess(facts._replace(model=None, prompt=None)).decision.findings
     return SimpleNamespace(
+        reasons=[finding for finding in verdict.decision.findings if finding not in run_findings],
+        declines=verdict.decision.declines,
         findings=[finding for finding in verdict.findings if finding not in machine_findings],
         summary=verdict.model and model_json(verdict.model),
         model=verdict.model and verdict.model.model,
@@ -57,6 +60,12 @@ def review(path, *words, program=WITHOUT_FIT, gpus=(CARD,), memory=RAM):
 
 def ids_and_severities(result):
     return [(finding.id, finding.severity) for finding in result.findings]
+
+
+def shown_by_run(*words, **options):
+    result = review(None, *words, **options)
+    assert not result.declines
+    return [(finding.id, finding.severity) for finding in result.reasons]
 
 
 def test_a_valid_model_that_fits_has_no_findings(tmp_path):
@@ -83,21 +92,29 @@ def test_a_bad_end_of_text_token(tmp_path, eos, reason):
         (WITH_FIT, "", "warning"),
         (WITH_FIT, "-ngl 99", "error"),
         (WITH_FIT, "--fit off", "error"),
-        (WITHOUT_FIT, "-ot exps=CPU", "warning"),
+        (WITH_FIT, "-ot exps=CPU", "error"),
+        (WITHOUT_FIT, "--rpc host:1", "warning"),
     ],
 )
 def test_a_large_model_is_only_a_warning_if_the_program_may_move_layers(
     large, program, line, severity
 ):
     result = review(large, *line.split(), program=program)
-    assert ids_and_severities(result) == [("out-of-memory", severity)]
+    moves_layers = program is not WITHOUT_FIT and not line
+    assert ids_and_severities(result) == [
+        ("out-of-memory", severity),
+        *([("partial-offload", "warning")] if moves_layers else []),
+    ]
     assert f"-ngl {result.fit.max_gpu_layers} -c {result.fit.context}" in result.findings[0].fix
 
 
 def test_the_fit_option_is_detected_in_a_statically_linked_program(large, tmp_path):
     (tmp_path / "llama-cli").write_bytes(b"\0LLAMA_ARG_FIT\0")
     result = review(large, program=replace(WITHOUT_FIT, path=str(tmp_path / "llama-cli")))
-    assert ids_and_severities(result) == [("out-of-memory", "warning")]
+    assert ids_and_severities(result) == [
+        ("out-of-memory", "warning"),
+        ("partial-offload", "warning"),
+    ]
 
 
 def test_weights_that_do_not_fit_in_ram_are_read_from_disk(large):
@@ -140,39 +157,30 @@ def test_the_bars_show_where_memory_ends(large, capsys, monkeypatch):
 def test_an_absent_model_is_bad_input_to_check_and_a_warning_to_run(tmp_path):
     with pytest.raises(InputError):
         review(tmp_path / "absent.gguf")
-    assert ids_and_severities(review(None, "-m", tmp_path / "absent.gguf")) == [
-        ("model-invalid", "warning")
-    ]
+    assert shown_by_run("-m", tmp_path / "absent.gguf") == [("model-invalid", "warning")]
 
 
 def test_run_reports_model_problems_only_as_warnings(large, tmp_path):
-    assert ids_and_severities(review(None, "--model", large, "-ngl", "99")) == [
-        ("out-of-memory", "warning")
-    ]
+    assert shown_by_run("--model", large, "-ngl", "99") == [("out-of-memory", "warning")]
     (tmp_path / "page.bin").write_text("<html>")
-    assert ids_and_severities(review(None, "-m", tmp_path / "page.bin")) == [
-        ("model-invalid", "warning")
-    ]
+    assert shown_by_run("-m", tmp_path / "page.bin") == [("model-invalid", "warning")]
 
 
 def test_run_does_not_warn_about_arguments_that_it_cannot_check(large):
     python = replace(WITHOUT_FIT, guessed_for="python3")
-    assert ids_and_severities(review(None, "-m", "http.server", program=python)) == []
-    assert ids_and_severities(review(None, "-hf", "user/repo", "-m", "to-be-fetched.gguf")) == []
-    assert ids_and_severities(review(None, "-m", large, "-ngl", "10,20")) == []
+    assert shown_by_run("-m", "http.server", program=python) == []
+    assert shown_by_run("-hf", "user/repo", "-m", "to-be-fetched.gguf") == []
+    assert shown_by_run("-m", large, "-ngl", "10,20") == []
 
 
 def test_a_prompt_that_ends_in_a_space(tmp_path):
     warned = [("prompt-trailing-space", "warning")]
-    assert ids_and_severities(review(None, "-p", "The capital is ")) == warned
-    assert (
-        ids_and_severities(review(None, "--prompt", "The capital is ", "-p", "The capital is"))
-        == []
-    )
+    assert shown_by_run("-p", "The capital is ") == warned
+    assert shown_by_run("--prompt", "The capital is ", "-p", "The capital is") == []
     (tmp_path / "prompt").write_text("The capital is \n")
-    assert ids_and_severities(review(None, "--file", tmp_path / "prompt")) == warned
+    assert shown_by_run("--file", tmp_path / "prompt") == warned
     os.mkfifo(tmp_path / "pipe")
-    assert ids_and_severities(review(None, "-f", tmp_path / "pipe")) == []
+    assert shown_by_run("-f", tmp_path / "pipe") == []
 
 
 def test_a_layer_without_weights(tmp_path):

@@ -28,7 +28,7 @@ def fit_on_every_gpu(model, options, machine):
 
 
 def options(line="", env=None, program=""):
-    return fit_options(LlamaArgs(tuple(line.split()), env or {}), program)
+    return fit_options(LlamaArgs(tuple(line.split()), env or {}, tool=program))
 
 
 def fit_on(model, gpu, line="", memory=RAM, env=None):

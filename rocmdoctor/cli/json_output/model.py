@@ -34,6 +34,17 @@ class FitJson(TypedDict):
     max_context: int | None
     kv_exact: bool
     not_followed: list[str]
+    expected_gpu_layers: int
+    expected_cpu_moe: int
+    min_cpu_moe: int | None
+
+
+class OtherFileJson(TypedDict):
+    """A draft model, a projector or an adapter."""
+
+    role: str
+    path: str
+    weights_bytes: int
 
 
 class ModelJson(TypedDict):
@@ -49,6 +60,7 @@ class ModelJson(TypedDict):
     kv_bytes_per_token: int
     kv_bytes: int
     estimated: list[str]
+    other_files: list[OtherFileJson]
     fit: FitJson
 
 
@@ -69,6 +81,11 @@ def model_json(model_fit: "ModelFit") -> ModelJson:
         kv_bytes_per_token=sum(cache.bytes_per_token(options) for cache in layer_caches(model)),
         kv_bytes=sum(device.kv_bytes for device in fit.devices),
         estimated=["compute_bytes", *([] if fit.kv_exact else ["kv_bytes", "kv_bytes_per_token"])],
+        other_files=[
+            OtherFileJson(role=role, path=file.path, weights_bytes=file.weights_bytes)
+            for role, file, _ in fit.companions
+            if file
+        ],
         fit=FitJson(
             fits=fit.fits,
             context=fit.context,
@@ -79,6 +96,9 @@ def model_json(model_fit: "ModelFit") -> ModelJson:
             max_context=fit.max_context,
             kv_exact=fit.kv_exact,
             not_followed=[*fit.not_followed],
+            expected_gpu_layers=fit.expected_gpu_layers,
+            expected_cpu_moe=fit.expected_cpu_moe,
+            min_cpu_moe=fit.min_cpu_moe,
         ),
     )
 

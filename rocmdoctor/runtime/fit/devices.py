@@ -1,34 +1,56 @@
 """The fit of a model on the GPUs that a program will use."""
 
+from collections.abc import Sequence
+
 from rocmdoctor.apps.llama_cpp.arguments import LlamaArgs
 from rocmdoctor.backends.table import BACKENDS
 from rocmdoctor.facts.machine import Adapter
-from rocmdoctor.facts.model import Model
+from rocmdoctor.facts.model import Companion, Model
 from rocmdoctor.runtime.fit.options import FitOptions, fit_options
 from rocmdoctor.runtime.fit.placement import Fit, fit_model
+from rocmdoctor.runtime.fit.pools import mig_slice_in_use, names_mig_slice
 from rocmdoctor.runtime.forecast import Forecast
 
 
 def fit_for(forecast: Forecast, model: Model, args: LlamaArgs) -> Fit:
-    options = fit_options(args, forecast.program.name if forecast.program else "")
-    return fit_model(model, options, forecast.machine, _gpus_in_use(forecast, options))
+    """The fit with exactly these options. The program's own --fit is not followed."""
+    return fit_with_options(forecast, model, fit_options(args))
 
 
-def _gpus_in_use(forecast: Forecast, options: FitOptions) -> list[Adapter]:
-    prediction = forecast.planned
-    listed = [device.adapter for device in prediction.devices]
-    used = [device.adapter for device in prediction.used]
-    if not used and not (forecast.named_program and prediction.outcome == "cpu"):
-        # The program uses no GPU yet, but the user still wants to know whether the model would fit.
-        listed = list(forecast.machine.adapters)
-        used = [adapter for adapter in listed if not adapter.integrated] or listed
+def fit_with_options(
+    forecast: Forecast, model: Model, options: FitOptions, companions: Sequence[Companion] = ()
+) -> Fit:
+    listed, used = _listed_and_used(forecast)
+    names = _names(forecast, listed, options)
     if options.devices is not None:
-        used = []
-        for prefix, number in options.devices:
-            of_backend = [
-                device.adapter
-                for device in prediction.devices
-                if BACKENDS[device.backend].device_prefix.lower() == prefix
-            ]
-            used += (of_backend or listed)[number : number + 1]
-    return used if options.only_gpu is None else used[options.only_gpu :][:1]
+        used = [names[name.lower()] for name in options.devices if name.lower() in names]
+    if options.only_gpu is not None:
+        used = used[options.only_gpu :][:1]
+    return fit_model(model, options, forecast.machine, used, companions, names)
+
+
+def _listed_and_used(forecast: Forecast) -> tuple[list[Adapter], list[Adapter]]:
+    prediction, machine = forecast.planned, forecast.machine
+    if prediction.used or (forecast.named_program and prediction.outcome == "cpu"):
+        return [each.adapter for each in prediction.devices], [d.adapter for d in prediction.used]
+    # The program uses no GPU yet, but the user still wants to know whether the model would fit.
+    listed = list(machine.adapters)
+    if names_mig_slice(machine):
+        listed = [a for a in listed if mig_slice_in_use(machine, machine.gpus[a.number])] or listed
+    return listed, [adapter for adapter in listed if not adapter.integrated] or listed
+
+
+def _names(forecast: Forecast, listed: list[Adapter], options: FitOptions) -> dict[str, Adapter]:
+    """The GPU for each name that the options may use, such as "rocm0"."""
+    by_prefix: dict[str, list[Adapter]] = {}
+    for device in forecast.planned.devices:
+        prefix = BACKENDS[device.backend].device_prefix.lower()
+        by_prefix.setdefault(prefix, []).append(device.adapter)
+    # --device may name a backend whose list is unknown. Its GPUs probably have the same order.
+    for name in options.devices or ():
+        by_prefix.setdefault(name.lower().rstrip("0123456789"), listed)
+    return {
+        f"{prefix}{number}": adapter
+        for prefix, adapters in by_prefix.items()
+        for number, adapter in enumerate(adapters)
+    }

@@ -1,33 +1,25 @@
-"""Whether a model fits a machine's memory, and which values of -ngl and -c would fit."""
+"""Whether a model fits a machine's memory, and with which settings it would fit."""
 
 import bisect
-from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple
 
-from rocmdoctor.facts.machine import Adapter, Gpu, Machine, Place
-from rocmdoctor.facts.model import Model
+from rocmdoctor.facts.machine import Adapter, Machine, Place
+from rocmdoctor.facts.model import Companion, Model
 from rocmdoctor.facts.variables import UNIFIED_MEMORY
-from rocmdoctor.runtime.fit.cache import CELL_STEP, has_exact_cache_size
-from rocmdoctor.runtime.fit.memory import MemoryModel, Need
-from rocmdoctor.runtime.fit.options import ALL_LAYERS, FitOptions
+from rocmdoctor.runtime.fit.auto_fit import fitted_context, fitted_layout
+from rocmdoctor.runtime.fit.cache import CELL_STEP
+from rocmdoctor.runtime.fit.memory import Layout, Need
+from rocmdoctor.runtime.fit.options import ALL_LAYERS, USUAL_CONTEXT, FitOptions
+from rocmdoctor.runtime.fit.pools import MemoryKind, Pool, gpu_pool, has_unified_memory
+from rocmdoctor.runtime.fit.spelling import LLAMA_CPP, Spelling
+from rocmdoctor.runtime.fit.workload import Workload
 from rocmdoctor.text.wording import MIB
-
-# This was llama.cpp's default. It is also the smallest context size that --fit chooses.
-USUAL_CONTEXT = 4096
 
 # A suggested setting leaves this much free for the runtime. On a small GPU, it leaves a tenth.
 _HEADROOM_BYTES = 512 * MIB
 _MAX_CONTEXT = 1 << 32
-
-MemoryKind = Literal["VRAM", "carve-out", "GTT", "unified memory", "RAM"]
-
-
-class Pool(NamedTuple):
-    """The memory that one GPU, or the host, can use."""
-
-    place: Place
-    memory: MemoryKind
-    free: int | None
 
 
 class DeviceFit(NamedTuple):
@@ -52,7 +44,11 @@ class DeviceFit(NamedTuple):
 
 
 class Fit(NamedTuple):
-    """Whether a model fits, and the largest settings with which it would fit."""
+    """Whether a model fits, and the largest settings with which it would fit.
+
+    If the model fits, the figures are for the layers that --fit chooses. If it does not, they are
+    for the layers that were asked for, so that they show how much memory is missing.
+    """
 
     fits: bool | None  # None if the free memory of a device is unknown.
     context: int
@@ -63,53 +59,140 @@ class Fit(NamedTuple):
     max_context: int | None  # The largest -c that fits with `gpu_layers`. None if no size fits.
     kv_exact: bool  # False if the size of the KV cache is only an estimate.
     not_followed: tuple[str, ...]  # The given options whose effect the estimate ignores.
+    expected_gpu_layers: int  # The layers that the program will put on GPUs, after --fit.
+    expected_cpu_moe: int  # The number of layers whose experts will stay in RAM, after --fit.
+    # The next three fields are for a launch with all layers on the GPUs.
+    full_offload_bytes: int  # What the GPUs need together at `context`.
+    full_offload_context: int | None  # The largest -c that fits. None if no size fits.
+    min_cpu_moe: int | None  # The smallest --n-cpu-moe that fits at `context`. None if none does.
+    companions: tuple[Companion, ...]  # The other files that are counted.
+    spelling: Spelling = LLAMA_CPP
+    is_refused: bool = False  # llama.cpp refuses the options, so the sizes do not matter.
 
 
-def fit_model(model: Model, options: FitOptions, machine: Machine, gpus: Sequence[Adapter]) -> Fit:
-    """`gpus` are the GPUs that the program will use."""
-    memory = MemoryModel(model, options)
-    pools = [_gpu_pool(machine, adapter) for adapter in gpus]
-    shares = [*options.shares, *[0.0] * len(pools)][: len(pools)]
-    if not any(shares):
-        shares = [pool.free or 0 for pool in pools]
-    wanted = ALL_LAYERS if options.gpu_layers is None else options.gpu_layers
-    layers = min(wanted, memory.all_layers) if pools else 0
-
-    def place(layers: int, context: int) -> list[DeviceFit]:
-        return _device_fits(memory.needs(layers, context, shares), pools, machine)
-
-    def fits_with_headroom(layers: int, context: int) -> bool:
-        """If there is a GPU, the host is not checked, because it can read weights from disk."""
-        devices = place(layers, context)
-        return all(map(_has_headroom, devices[:-1] or devices))
-
-    trained = min(model.trained_context, _MAX_CONTEXT) or USUAL_CONTEXT
-    context = options.context or trained
-    if options.context is None and options.may_fit and not fits_with_headroom(layers, context):
-        context = min(context, USUAL_CONTEXT)
-    devices = place(layers, context)
+def fit_model(
+    model: Model,
+    options: FitOptions,
+    machine: Machine,
+    gpus: Sequence[Adapter],
+    companions: Sequence[Companion] = (),
+    names: Mapping[str, Adapter] = MappingProxyType({}),
+) -> Fit:
+    """`gpus` are the GPUs that the program will use. `names` has keys such as "rocm0"."""
+    positions = {name: gpus.index(adapter) for name, adapter in names.items() if adapter in gpus}
+    work = Workload(model, options, companions, positions)
+    space = _Space(work, [gpu_pool(machine, adapter) for adapter in gpus], machine)
+    # --fit does not measure the adapters.
+    measured = [companion for companion in companions if companion.role != "adapter"]
+    asked, expected = space.layouts(
+        work if len(measured) == len(companions) else Workload(model, options, measured, positions)
+    )
+    shown = expected if space.holds(asked) else asked
+    devices = space.devices(shown)
     answers = {device.fits for device in devices}
-    fits = False if False in answers else None if None in answers else True
-
-    contexts = range(CELL_STEP, max(trained, context) + 1, CELL_STEP)
-    max_context = _largest_that_fits(contexts, lambda context: fits_with_headroom(layers, context))
-    max_layers = _largest_that_fits(
-        range(memory.all_layers + 1), lambda layers: fits_with_headroom(layers, context)
-    )
-    if all(device.fits for device in devices[:-1] or devices):
-        max_context, max_layers = max(max_context or 0, context), max(max_layers or 0, layers)
     known = all(device.fits is not None for device in devices[:-1] or devices)
+    can_advise_layers = known and bool(gpus)
+    full = asked._replace(gpu_layers=work.main.all_layers)
+    may_spill = has_unified_memory(machine) and any(not gpu.integrated for gpu in gpus)
     return Fit(
-        fits=fits,
-        context=context,
-        gpu_layers=layers,
-        all_layers=memory.all_layers,
+        fits=False if False in answers else None if None in answers else True,
+        context=shown.context,
+        gpu_layers=shown.gpu_layers,
+        all_layers=work.main.all_layers,
         devices=tuple(devices),
-        max_gpu_layers=max_layers if pools and known else None,
-        max_context=max_context if known else None,
-        kv_exact=has_exact_cache_size(model),
-        not_followed=options.not_followed,
+        max_gpu_layers=space.max_gpu_layers(asked) if can_advise_layers else None,
+        max_context=space.max_context(shown, is_current=True) if known else None,
+        kv_exact=work.kv_exact,
+        not_followed=(*dict.fromkeys(work.not_followed), *([UNIFIED_MEMORY] if may_spill else [])),
+        expected_gpu_layers=expected.gpu_layers,
+        expected_cpu_moe=sum(at < expected.cpu_expert_layers for at in work.main.expert_layers),
+        full_offload_bytes=sum(need.total for need in work.needs(full)[:-1]),
+        full_offload_context=space.max_context(full) if can_advise_layers else None,
+        min_cpu_moe=space.min_cpu_moe(full) if can_advise_layers else None,
+        companions=tuple(companion for companion in companions if companion.model),
     )
+
+
+class _Space(NamedTuple):
+    """A workload and the memory that it may use."""
+
+    work: Workload
+    pools: list[Pool]
+    machine: Machine
+
+    @property
+    def trained_context(self) -> int:
+        return min(self.work.main.model.trained_context, _MAX_CONTEXT) or USUAL_CONTEXT
+
+    def layouts(self, measured: Workload) -> tuple[Layout, Layout]:
+        """The layout before and after --fit moves layers. `measured` is what --fit counts."""
+        options, pools = self.work.main.options, self.pools
+        shares = [*options.shares, *[0.0] * len(pools)][: len(pools)]
+        default_layers = 0 if options.defaults == "no layers" else ALL_LAYERS
+        layers = default_layers if options.gpu_layers is None else options.gpu_layers
+        asked = Layout(
+            min(layers, self.work.main.all_layers) if pools else 0,
+            options.context or self.trained_context * (options.streams if options.uses_fit else 1),
+            shares if any(shares) else [pool.free or 0 for pool in pools],
+            options.cpu_expert_layers,
+        )
+        budgets = self._fit_budgets()
+        # Programs without --fit have default sizes of their own, which are usually small.
+        has_own_default = options.context is None and options.may_fit and not options.uses_fit
+        if options.context is None and budgets:
+            asked = asked._replace(context=fitted_context(measured, asked, budgets))
+        elif has_own_default and (options.defaults == "no layers" or not self.has_headroom(asked)):
+            asked = asked._replace(context=min(asked.context, USUAL_CONTEXT))
+        if budgets and pools and options.lets_fit_move_layers(len(pools)):
+            return asked, fitted_layout(measured, asked, budgets)
+        return asked, asked
+
+    def _fit_budgets(self) -> list[int]:
+        """The memory that --fit lets the model use. Empty if that is unknown, or --fit is off."""
+        options, ram = self.work.main.options, self.machine.memory
+        # Without a GPU, --fit counts all the RAM as free, even in a container with a lower limit.
+        host = ram.total_bytes if options.defaults == "fit" else ram.available_bytes
+        free = [pool.free for pool in self.pools] or [host]
+        if not options.uses_fit or None in free:
+            return []
+        return [(size or 0) - options.margin(position) for position, size in enumerate(free)]
+
+    def devices(self, layout: Layout) -> list[DeviceFit]:
+        return _device_fits(self.work.needs(layout), self.pools, self.machine)
+
+    def _limiting_devices(self, layout: Layout) -> list[DeviceFit]:
+        """If there is a GPU, the host is left out, because it can read weights from disk."""
+        devices = self.devices(layout)
+        return devices[:-1] or devices
+
+    def holds(self, layout: Layout) -> bool:
+        return all(device.fits for device in self._limiting_devices(layout))
+
+    def has_headroom(self, layout: Layout) -> bool:
+        return all(map(_has_headroom, self._limiting_devices(layout)))
+
+    def max_context(self, layout: Layout, *, is_current: bool = False) -> int | None:
+        """The current layout counts as fitting even if it leaves no headroom."""
+        sizes = range(CELL_STEP, max(self.trained_context, layout.context) + 1, CELL_STEP)
+        found = _largest_that_fits(sizes, lambda c: self.has_headroom(layout._replace(context=c)))
+        is_enough = self.holds(layout) if is_current else self.has_headroom(layout)
+        return max(found or 0, layout.context) if is_enough else found
+
+    def max_gpu_layers(self, layout: Layout) -> int | None:
+        found = _largest_that_fits(
+            range(self.work.main.all_layers + 1),
+            lambda layers: self.has_headroom(layout._replace(gpu_layers=layers)),
+        )
+        return max(found or 0, layout.gpu_layers) if self.holds(layout) else found
+
+    def min_cpu_moe(self, layout: Layout) -> int | None:
+        if not (layers := self.work.main.expert_layers):
+            return None
+        counts = [0, *(layer + 1 for layer in layers)]
+        found = bisect.bisect_left(
+            counts, True, key=lambda n: self.has_headroom(layout._replace(cpu_expert_layers=n))
+        )
+        return counts[found] if found < len(counts) else None
 
 
 def _largest_that_fits(candidates: range, fits: Callable[[int], bool]) -> int | None:
@@ -135,20 +218,3 @@ def _device_fits(needs: list[Need], pools: list[Pool], machine: Machine) -> list
         DeviceFit(*pool, need.layers, need.weights, need.cache, need.compute, need.total)
         for need, pool in zip(needs, [*pools, Pool("host", "RAM", ram)], strict=True)
     ]
-
-
-def _gpu_pool(machine: Machine, adapter: Adapter) -> Pool:
-    gpu = machine.gpus[adapter.number]
-    ram = machine.memory.available_bytes
-    if gpu.integrated and machine.env.get(UNIFIED_MEMORY, "0") != "0":
-        return Pool(adapter, "unified memory", ram)
-    if _uses_gtt(gpu):
-        free = (gpu.gtt_bytes or gpu.pool_bytes or 0) - (gpu.gtt_used_bytes or 0)
-        return Pool(adapter, "GTT", max(free if ram is None else min(free, ram), 0))
-    vram = max(gpu.vram_bytes - (gpu.vram_used_bytes or 0), 0) if gpu.vram_bytes else None
-    return Pool(adapter, "carve-out" if gpu.integrated else "VRAM", vram)
-
-
-def _uses_gtt(gpu: Gpu) -> bool:
-    """Newer Linux kernels let an integrated GPU use its GTT instead of a smaller carve-out."""
-    return gpu.integrated and (gpu.pool_bytes or 0) > (gpu.vram_bytes or 0)

@@ -1,0 +1,42 @@
+"""Suggests settings with which a model fits, in the words of the user's program."""
+
+from rocmdoctor.checks.shared_memory import more_shared_memory
+from rocmdoctor.facts.fix import NO_FIX, Fix
+from rocmdoctor.facts.machine import Machine
+from rocmdoctor.runtime.fit.options import FitOptions
+from rocmdoctor.runtime.fit.placement import Fit
+
+
+def all_layers_advice(fit: Fit) -> Fix:
+    """Settings that put the whole model on the GPUs, with a smaller context if necessary."""
+    if not fit.full_offload_context:
+        return NO_FIX
+    context = min(fit.full_offload_context, fit.context)
+    settings = fit.spelling.settings(fit.all_layers, context)
+    return Fix.of(f"Use {settings}. All the layers then fit on the GPU.")
+
+
+def cpu_moe_advice(fit: Fit) -> Fix:
+    if not fit.min_cpu_moe or not fit.spelling.cpu_moe:
+        return NO_FIX
+    settings = fit.spelling.settings(fit.all_layers, fit.context, fit.min_cpu_moe)
+    return Fix.of(
+        f"Use {settings}. This keeps only the experts of some layers in RAM, which is usually "
+        "faster than keeping whole layers there."
+    )
+
+
+def shared_memory_advice(fit: Fit, options: FitOptions, machine: Machine) -> Fix:
+    """A cure for a launch that uses one integrated GPU. It includes the margin of --fit."""
+    gpu, *others = fit.devices
+    if len(others) != 1 or gpu.place == "host" or gpu.memory not in ("GTT", "carve-out"):
+        return NO_FIX
+    wanted_bytes = fit.full_offload_bytes + options.margin(0)
+    return more_shared_memory(machine, machine.gpus[gpu.place.number], wanted_bytes)
+
+
+def smaller_model_advice(fit: Fit) -> Fix:
+    return Fix.of(
+        "Use a smaller model, a smaller quantization, or a smaller context size "
+        f"({fit.spelling.context_name})."
+    )
