@@ -17,6 +17,7 @@ from rocmdoctor.launch.model_files import (
     model_on_command_line,
     prompt_on_command_line,
     read_model_file,
+    with_companions,
 )
 from rocmdoctor.launch.option_files import with_option_defaults
 from rocmdoctor.launch.reader import Reader, in_folder
@@ -40,9 +41,7 @@ def gather(launch: Launch, reader: Reader | None = None) -> Facts:
         if launch.argv:
             facts = _facts_for_command(launch_in_folder, reader)
         else:
-            facts = _facts_for_name(launch_in_folder, reader)
-            if launch.program:
-                facts = _with_default_options(facts._replace(launch=launch))
+            facts = _with_options(_facts_for_name(launch_in_folder, reader)._replace(launch=launch))
     return facts._replace(launch=launch)
 
 
@@ -70,12 +69,16 @@ def _facts_for_name(launch: Launch, reader: Reader) -> Facts:
     return Facts(machine, program, model=model)
 
 
-def _with_default_options(facts: Facts) -> Facts:
+def _with_options(facts: Facts) -> Facts:
     """Even without a command line, variables and config files give options and may name a model."""
-    facts = with_option_defaults(facts, facts.launch.env)
-    if facts.launch.model:
-        return facts
-    return facts._replace(model=model_on_command_line(LlamaArgs.of_launch(facts), facts.program))
+    if facts.launch.program:
+        facts = with_option_defaults(facts, facts.launch.env)
+    args = LlamaArgs.of_launch(facts)
+    if facts.model:
+        return facts._replace(model=with_companions(facts.model, args, facts.program))
+    if facts.launch.program:
+        return facts._replace(model=model_on_command_line(args, facts.program))
+    return facts
 
 
 def _facts_for_command(launch: Launch, reader: Reader) -> Facts:
