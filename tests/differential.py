@@ -103,9 +103,15 @@ def compare(lab, model, built, seed):
     launched = lab.doctor(scenario.gpus, "run", "--", *llama, env=env)
     under_run = "declined" if launched.returncode == 125 else outcome_of(launched)
     any_allowed, is_safe = can_run_safely(lab, scenario, built)
+    inner = env.get("HIP_VISIBLE_DEVICES", env.get("CUDA_VISIBLE_DEVICES"))
+    asks_for_cpu = bool({"", "-1"} & {inner, env.get("ROCR_VISIBLE_DEVICES")})
+    if not any_allowed and not asks_for_cpu and "ROCR_VISIBLE_DEVICES" in env:
+        # The inner filter hides every GPU by accident, so only the outer one counts.
+        outer = {k: v for k, v in scenario.env.items() if not k.startswith(("HIP_", "CUDA_"))}
+        _, is_safe = can_run_safely(lab, Scenario(scenario.gpus, outer), built)
     expected = {"gpu"} if is_safe else {"declined"}
-    if not any_allowed and any(f["id"] == "devices-hidden" for f in report["findings"]):
-        expected = {"cpu" if as_found == "cpu" else "declined"}
+    if asks_for_cpu and as_found == "cpu":
+        expected = {"cpu"}
     faults = []
     if report["prediction"]["outcome"] != as_found:
         faults.append(f"predicted {report['prediction']['outcome']}, saw {as_found}")

@@ -75,6 +75,20 @@ class Backend(Protocol):
     def rejected_options(self, request: PlanRequest) -> list[Rejection]:
         return []
 
+    def permitted_gpus(self, machine: Machine, program: Program | None) -> list[int] | None:
+        """The GPUs that the user's filters are meant to allow. None if that is unknown."""
+        return None
+
+    def hides_all_on_purpose(self, machine: Machine, program: Program | None) -> bool:
+        """Whether the user's filters ask for the CPU."""
+        return self.hide_all.items() <= machine.env.items()
+
+    def ways_to_select(
+        self, machine: Machine, program: Program | None, env: Env, gpus: Sequence[int]
+    ) -> Iterator[Env]:
+        """Variants of `env` in which the backend gets only these GPUs, in this order."""
+        yield from ()
+
     def target_to_build(
         self, machine: Machine, installed: Program | None, gpu: int, *, allow_risky: bool
     ) -> str | None:

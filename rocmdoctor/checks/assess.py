@@ -1,56 +1,146 @@
 """Turns facts into a verdict. Every command gets its verdict from here."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from rocmdoctor.apps.llama_cpp.arguments import LlamaArgs
 from rocmdoctor.apps.llama_cpp.devices import program_with_options
 from rocmdoctor.backends.hip.overrides import SAFE_GRADES, soundness
-from rocmdoctor.checks.decision import decide, only_prints
+from rocmdoctor.checks.decision import decide, plans, wishes
 from rocmdoctor.checks.table import Examination
-from rocmdoctor.checks.verdict import Verdict
-from rocmdoctor.facts.changes import describe_changes
-from rocmdoctor.facts.finding import Finding, has_error
+from rocmdoctor.checks.verdict import Decision, Verdict
+from rocmdoctor.facts.changes import changes_between, describe_changes
+from rocmdoctor.facts.finding import Finding, has_error, only_errors, worst_first
 from rocmdoctor.facts.launch import Facts
+from rocmdoctor.facts.machine import Machine
+from rocmdoctor.facts.outcomes import Plan, Prediction
+from rocmdoctor.facts.program import Program
+from rocmdoctor.fixes.choice import with_chosen_gpus
 from rocmdoctor.fixes.origins import with_origin_advice
 
 
 def assess(facts: Facts, *, allow_risky: bool = False) -> Verdict:
-    """Raises InputError if llama.cpp would not accept one of the launch's `model_options`."""
+    """Raises InputError for a wrong value among the launch's `gpus` or `model_options`."""
     args = LlamaArgs.of_launch(facts)
-    facts = facts._replace(program=program_with_options(facts.program, args))
-    original = Examination.of(facts.machine, facts.program, allow_risky)
-    decision = decide(original, facts, args)
-    launched, notes = _after_package_launcher(original)
-    findings, reasons, model = [*launched.findings, *notes], list(decision.findings), None
-    if (facts.model or facts.prompt) and not only_prints(original, facts, args):
-        from rocmdoctor.checks.model_review import review_model
+    facts = facts._replace(program=_with_options(facts.program, args))
+    if facts.launch.gpus:
+        verdict = _verdict_for_chosen_gpus(facts, args, allow_risky)
+    else:
+        verdict = _verdict(Examination.of(facts.machine, facts.program, allow_risky), facts, args)
+    if (facts.model or facts.prompt) and not wishes.only_prints(verdict, facts, args):
+        verdict = _with_model_review(verdict, facts)
 
-        review = review_model(facts, launched, args)
-        findings, reasons, model = (
-            review.merged_with(findings),
-            review.merged_with_reasons(reasons),
-            review.fit,
-        )
-        decision = decision._replace(declines=decision.declines or has_error(review.reasons))
+    def final_findings(found: Iterable[Finding]) -> list[Finding]:
+        origin, gpus = facts.launch.origin, facts.launch.gpus
+        cures = ((f, with_origin_advice(with_chosen_gpus(f.cure, gpus), origin)) for f in found)
+        return [*facts.problems, *(replace(finding, cure=cure) for finding, cure in cures)]
 
-    def final_findings(found: list[Finding]) -> list[Finding]:
-        origin = facts.launch.origin
-        return [
-            *facts.problems,
-            *(replace(f, cure=with_origin_advice(f.cure, origin)) for f in found),
-        ]
+    decision = verdict.decision._replace(findings=final_findings(verdict.decision.findings))
+    return replace(verdict, findings=final_findings(verdict.findings), decision=decision)
 
-    return Verdict(
-        launched.machine,
-        launched.program,
-        launched.prediction,
-        launched.plan,
-        allow_risky,
-        final_findings(findings),
-        decision._replace(findings=final_findings(reasons)),
-        model,
-        facts.command,
+
+def _with_options(program: Program | None, args: LlamaArgs) -> Program | None:
+    changed = program_with_options(program, args)
+    if not changed or changed is program:
+        return program
+    repairs = (
+        replace(each, program=program_with_options(each.program, args) or each.program)
+        for each in changed.repairs
     )
+    return replace(changed, repairs=tuple(repairs))
+
+
+def _verdict(original: Examination, facts: Facts, args: LlamaArgs) -> Verdict:
+    decision, command = decide(original, facts, args)
+    case, notes = _after_package_launcher(original)
+    plan, program = case.plan, case.program
+    if command and case is original and program and not program.guessed_for:
+        plan = _plan_for_command(case, decision, args)
+    prediction, findings = wishes.as_typed(case, facts, args, plan)
+    if command and decision.declines:
+        ids = {finding.id for finding in only_errors(findings)}
+        findings = [*findings, *(f for f in only_errors(decision.findings) if f.id not in ids)]
+    findings = worst_first([*findings, *notes])
+    return Verdict(
+        case.machine, program, prediction, plan, case.allow_risky, findings, decision, None, command
+    )
+
+
+def _plan_for_command(case: Examination, decision: Decision, args: LlamaArgs) -> Plan | None:
+    """The plan that `run` applies, with the devices that the command's options choose."""
+    plan = decision.plan
+    is_llama = case.program and case.program.uses_ggml
+    if is_llama and wishes.asks_for_other_devices(args):
+        prediction = Prediction("cpu" if set(args.device_lists) == {"none"} else "unknown")
+        return replace(plan, prediction=prediction) if plan.changes else None
+    if not plan.changes and (decision.declines or plan == plans.unchanged(case.repaired)):
+        return None
+    return plan
+
+
+def _verdict_for_chosen_gpus(facts: Facts, args: LlamaArgs, allow_risky: bool) -> Verdict:
+    """The prediction assumes the filters that select the GPUs, and the plan includes them."""
+    from rocmdoctor.checks.decision.chosen_gpus import choose
+
+    machine = facts.machine
+    gpus, case, args, obstacles = choose(facts, args, allow_risky)
+    if obstacles:
+        return _refusal(facts, case, obstacles)
+    verdict = _verdict(case, facts, args)
+    decision, chosen_env = verdict.decision, case.machine.env
+    notes = []
+    if changes := changes_between(machine.env, chosen_env):
+        message = f"To use only {case.label(gpus)}, rocmdoctor run {describe_changes(changes)}."
+        notes.append(Finding("devices-hidden", "info", message))
+
+    def with_choice(plan: Plan, env: dict[str, str]) -> Plan:
+        plan = plans.from_env(machine.env, env, plan)
+        return replace(plan, prediction=_with_real_adapters(plan.prediction, machine))
+
+    def about_chosen(findings: Iterable[Finding]) -> list[Finding]:
+        about_filters = ("devices-hidden", "igpu-selected")
+        return [f for f in findings if f.id not in about_filters or f.severity == "error"]
+
+    plan = with_choice(decision.plan, chosen_env)
+    return replace(
+        verdict,
+        machine=machine,
+        prediction=_with_real_adapters(verdict.prediction, machine),
+        plan=verdict.plan and with_choice(verdict.plan, verdict.machine.env),
+        findings=[*about_chosen(verdict.findings), *notes],
+        decision=decision._replace(plan=plan, findings=about_chosen(decision.findings)),
+    )
+
+
+def _refusal(facts: Facts, case: Examination, errors: list[Finding]) -> Verdict:
+    decision, unknown = plans.declined(case, errors), Prediction("unknown")
+    verdict = Verdict(
+        facts.machine, case.program, unknown, None, case.allow_risky, errors, decision
+    )
+    return replace(verdict, command=facts.command)
+
+
+def _with_real_adapters(prediction: Prediction, machine: Machine) -> Prediction:
+    devices = (replace(each, adapter=machine.adapters[each.gpu]) for each in prediction.devices)
+    return replace(prediction, devices=tuple(devices))
+
+
+def _with_model_review(verdict: Verdict, facts: Facts) -> Verdict:
+    from rocmdoctor.checks.model_review import review_model
+
+    # The device names in the options must suit the plan, whose devices the model is placed on.
+    decision, command = verdict.decision, verdict.command
+    changes = verdict.plan.changes if verdict.plan else ()
+    if command and verdict.plan:
+        facts = facts._replace(command=command._replace(env=verdict.plan.apply(command.env)))
+    forecast = replace(verdict, program=verdict.program and verdict.program.after(changes))
+    review = review_model(facts, forecast, LlamaArgs.of_launch(facts))
+    decision = decision._replace(
+        findings=review.merged_with_reasons(decision.findings),
+        declines=decision.declines or has_error(review.reasons),
+    )
+    findings = review.merged_with(verdict.findings)
+    return replace(verdict, findings=findings, decision=decision, model=review.fit)
 
 
 def _after_package_launcher(original: Examination) -> tuple[Examination, list[Finding]]:

@@ -36,7 +36,9 @@ def command(
     facts = gather(Launch(os.environ, program=program, gpus=tuple(gpus or ())))
     verdict = assess(facts, allow_risky=allow_risky)
     findings = verdict.findings
-    if verdict.plan:  # The plan is printed even if `run` would refuse to start the program.
+    if verdict.plan and verdict.decision.declines and not verdict.decision.plan.changes:
+        findings = list(verdict.decision.findings)
+    elif verdict.plan:  # The plan is printed even if `run` would refuse to start the program.
         findings = [as_warning(finding) for finding in verdict.decision.findings]
     output.show_findings(findings, stderr=True)
     if has_error(findings):

@@ -12,7 +12,7 @@ class Script(NamedTuple):
     name: str
     # The command that starts the script. It is None unless every line of the script is understood.
     command: "CommandLine | None" = None
-    variables: frozenset[str] = frozenset()  # The variables that an understood script sets or uses.
+    variables: frozenset[str] = frozenset()  # The variables that it is known to set or use.
     # The next two fields describe a script that is not understood.
     may_set_filter: bool = False
     may_steer: bool = False  # It may choose GPUs, overrides or libraries, or may not use the GPU.

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from rocmdoctor.backends.hip.overrides import allowed_targets
 from rocmdoctor.backends.table import BACKENDS
 from rocmdoctor.facts.changes import changes_between, describe_changes
-from rocmdoctor.facts.fix import NO_FIX, Command, Fix, LoadEnv
+from rocmdoctor.facts.fix import NO_FIX, Command, Fix, LoadEnv, Step
 from rocmdoctor.facts.targets import chips
 from rocmdoctor.runtime.forecast import Forecast
 from rocmdoctor.runtime.planner import plan
 from rocmdoctor.text.shells import shell_line
+
+_RUN = "rocmdoctor run"
 
 
 def fix_that_applies_plan(forecast: Forecast) -> Fix:
@@ -18,8 +20,21 @@ def fix_that_applies_plan(forecast: Forecast) -> Fix:
         return NO_FIX
     program, effect = forecast.program, describe_changes(forecast.plan.changes)
     options = ["--allow-risky"] if forecast.allow_risky else []
+    if program and program.guessed_for:
+        command = ["rocmdoctor", "run", *options, "--for", "PROGRAM", "--"]
+        return Fix.any_of(
+            Fix.of(
+                "Name the real program, or the folder of the Python package, in place of PROGRAM:",
+                Command(shell_line([*command, program.called or program.guessed_for])),
+            ),
+            Fix.of(
+                f"Run this command, which {effect} in the current shell:", LoadEnv(tuple(options))
+            ),
+        )
     if program and (program.kind == "executable" or program.started_by):
         name = program.called or program.started_by or program.path
+        if program.started_by:  # `run` does not see every import of the package.
+            options += ["--for", program.path]
         return Fix.of(
             "Start the program with this command, and add your own arguments at the end. The "
             f"command {effect} for this run only.",
@@ -30,6 +45,20 @@ def fix_that_applies_plan(forecast: Forecast) -> Fix:
     return Fix.of(
         f"Run this command, which {effect} in the current shell:", LoadEnv(tuple(options))
     )
+
+
+def with_chosen_gpus(fix: Fix, gpus: Sequence[str]) -> Fix:
+    """Repeats the user's --gpu options in the commands that apply a plan."""
+    options = [word for gpu in gpus for word in ("--gpu", gpu)]
+
+    def with_options(step: Step) -> Step:
+        if isinstance(step, LoadEnv):
+            return LoadEnv((*options, *step.arguments))
+        if isinstance(step, Command) and step.text.startswith(_RUN):
+            return Command(shell_line([*_RUN.split(), *options]) + step.text.removeprefix(_RUN))
+        return step
+
+    return Fix(tuple(tuple(map(with_options, steps)) for steps in fix.alternatives))
 
 
 def fix_without_plan(forecast: Forecast, backend_name: str, gpus: Sequence[int]) -> Fix:

@@ -15,13 +15,20 @@ def _for_shell(shell: Shell, _machine: Machine, plan: Plan) -> list[str]:
     return [change.in_shell(shell) for change in plan.changes]
 
 
+def _needs(machine: Machine, plan: Plan) -> ContainerNeeds:
+    """The variables that choose among the GPUs inside the program apply in a container too."""
+    needs = container_needs(machine, plan)
+    own = {name: value for name, value in plan.set.items() if name.startswith(("LLAMA_", "GGML_"))}
+    return needs._replace(env=needs.env | own)
+
+
 def _group_numbers(needs: ContainerNeeds) -> list[str]:
     # Inside a container, a group's name may belong to another group or may not exist.
     return list(dict.fromkeys(str(file.gid) for file in needs.device_files if file.gid))
 
 
 def _docker(machine: Machine, plan: Plan) -> list[str]:
-    needs = container_needs(machine, plan)
+    needs = _needs(machine, plan)
     flags = {
         "--device": [file.path for file in needs.device_files],
         "--group-add": _group_numbers(needs),
@@ -37,7 +44,7 @@ def _compose(machine: Machine, plan: Plan) -> list[str]:
     def quoted(value: object) -> str:
         return json.dumps(str(value).replace("$", "$$"))
 
-    needs = container_needs(machine, plan)
+    needs = _needs(machine, plan)
     sections = {
         "devices": [f"- {quoted(file.path)}" for file in needs.device_files],
         "group_add": [f"- {quoted(gid)}" for gid in _group_numbers(needs)],

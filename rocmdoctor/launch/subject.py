@@ -4,11 +4,9 @@ It is the command's own program, or a Python package that the command imports. I
 identified, the installed rocBLAS is used as a guess.
 """
 
-import glob
 import os
-import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from rocmdoctor.apps.llama_cpp.names import CURRENT_NAMES, PROGRAM_NAME
@@ -21,11 +19,8 @@ from rocmdoctor.facts.launch import CommandLine, Launch
 from rocmdoctor.facts.program import Program
 from rocmdoctor.launch.reader import Reader
 from rocmdoctor.launch.resolve import find_program
-from rocmdoctor.launch.wrappers import is_wrapper
+from rocmdoctor.launch.wrappers import starts_other_programs
 from rocmdoctor.store.package_layout import packaged_program_and_env
-
-_PYTHON = re.compile(r"(?:python|pypy)([0-9.]*)t?")
-_PYTHON_PACKAGES = ("llama_cpp", "torch")
 
 
 def read_named_program(name: str, launch: Launch, reader: Reader) -> Program | None:
@@ -46,41 +41,33 @@ def read_installed_program(launch: Launch, reader: Reader) -> Program | None:
 
 def read_command_program(command: CommandLine, launch: Launch, reader: Reader) -> Program | None:
     """Returns None if the program cannot be identified and rocBLAS is not installed."""
-    program = _identify_program(command, launch, reader)
-    return program and replace(program, called=command.name)
+    # gather has already changed to the command's folder.
+    program = _identify_program(command._replace(folder="."), launch, reader)
+    return program and replace(program, called=(command.script or command).name)
 
 
 def _identify_program(command: CommandLine, launch: Launch, reader: Reader) -> Program | None:
     path, env = command.path, launch.env
     if os.path.isdir(path):
-        return reader.program(path, launch)
+        return reader.program(_library_folder(path, env), launch)
     if packaged := packaged_program_and_env(path, env):
         executable, launcher_env = packaged
         program = reader.program(executable, launch._replace(env=launcher_env))
         return replace(program, has_launcher=not os.path.samefile(path, executable))
     with open_blob(path) as blob:
         head = blob.head(256)
-    name = os.path.basename(path)
     is_script = head.startswith(b"#!") or (os.access(path, os.X_OK) and b"\0" not in head)
-    if is_script:
-        interpreter = _interpreter_of(head, env)
-    elif head.startswith(elf.MAGIC) and _starts_other_programs(name) and not read_code(path):
-        interpreter = path
-    else:
+    is_known_wrapper = head.startswith(elf.MAGIC) and starts_other_programs(path)
+    if not is_script and not (is_known_wrapper and not read_code(path)):
         program = reader.program(path, launch)
         # A program that has no GPU code and is started by a wrapper may be another wrapper.
         may_be_wrapper = command.position > 0 or _names_llama_program(command.arguments, env)
         if not (program.may_load_more and may_be_wrapper):
             return program
-        interpreter = path
-    if package := _read_python_package(interpreter, command.arguments, launch, reader):
+    if package := _read_python_package(command, launch, reader):
         return replace(package, started_by=path)
     installed = read_installed_program(launch, reader)
     return installed and replace(installed, guessed_for=path, started_by=path)
-
-
-def _starts_other_programs(name: str) -> bool:
-    return is_wrapper(name) or bool(_PYTHON.fullmatch(name))
 
 
 def _names_llama_program(arguments: Sequence[str], env: Mapping[str, str]) -> bool:
@@ -88,52 +75,39 @@ def _names_llama_program(arguments: Sequence[str], env: Mapping[str, str]) -> bo
     return any(shutil.which(word, path=env.get("PATH")) for word in named)
 
 
-def _interpreter_of(head: bytes, env: Mapping[str, str]) -> str:
-    words = os.fsdecode(head.partition(b"\n")[0].replace(b"\0", b"")).removeprefix("#!").split()
-    if words and os.path.basename(words[0]) == "env":
-        command = next((word for word in words[1:] if word[0] != "-" and "=" not in word), "")
-        return shutil.which(command, path=env.get("PATH")) or ""
-    return words[0] if words else ""
+def _library_folder(package: str, env: Mapping[str, str]) -> str:
+    """llama-cpp-python loads its library from LLAMA_CPP_LIB_PATH, if that is set."""
+    is_llama_cpp = os.path.basename(os.path.abspath(package)) == "llama_cpp"
+    if is_llama_cpp and "LLAMA_CPP_LIB_PATH" in env:
+        return os.path.abspath(env["LLAMA_CPP_LIB_PATH"])
+    return package
 
 
-def _read_python_package(
-    python: str, arguments: Sequence[str], launch: Launch, reader: Reader
-) -> Program | None:
-    """Finds llama_cpp or torch among the interpreter's Python packages.
+def _read_python_package(command: CommandLine, launch: Launch, reader: Reader) -> Program | None:
+    """Reads llama_cpp or torch, if the command imports it. One with GPU code is preferred.
 
-    If the arguments name one of them, only that one is used. Otherwise one with GPU code is
-    preferred.
+    If the user names only an interpreter or a script, and no command line, a package that is
+    merely installed counts too.
     """
-    if not _PYTHON.fullmatch(os.path.basename(python)):
+    from rocmdoctor.launch import python_imports
+
+    chooses_library = command.script and "LLAMA_CPP_LIB_PATH" in command.script.variables
+    if chooses_library or not python_imports.python_arguments(command):
         return None
-    folders, found = list(_import_folders(python, launch.env)), []
-    named = [name for name in _PYTHON_PACKAGES if any(name in argument for argument in arguments)]
-    for name in named or _PYTHON_PACKAGES:
+    imported, folders = (
+        python_imports.imported_packages(command),
+        python_imports.import_folders(command),
+    )
+    names = imported or (python_imports.PACKAGES if launch.program else ())
+    found = []
+    for name in names:
         if folder := next(filter(os.path.isdir, (f"{top}/{name}" for top in folders)), None):
             try:
-                found.append(reader.program(folder, launch))
-            except InputError:  # The folder has the right name, but contains no library.
+                library_folder = _library_folder(os.path.abspath(folder), launch.env)
+                found.append(reader.program(library_folder, launch))
+            except (InputError, OSError):  # The folder has the right name, but has no library.
                 continue
-            if found[-1].compiled_backends or found[-1].missing:
-                return found[-1]
-    return found[0] if found else None
-
-
-def _import_folders(python: str, env: Mapping[str, str]) -> Iterator[str]:
-    """Yields the interpreter's import folders. They follow from its path, so it is not run."""
-    yield from filter(None, env.get("PYTHONPATH", "").split(os.pathsep))
-    real = os.path.realpath(python)
-    named = _PYTHON.fullmatch(os.path.basename(real))
-    version = named[1] if named and "." in named[1] else "3*"
-    venv, base = (os.path.dirname(os.path.dirname(path)) for path in (python, real))
-    prefixes = [os.path.join(env.get("HOME", ""), ".local"), f"{base}/local", base]
-    if os.path.isfile(settings := os.path.join(venv, "pyvenv.cfg")):
-        with open(settings, errors="replace") as file:
-            uses_system_packages = re.search(
-                r"include-system-site-packages *= *true", file.read(4096)
-            )
-        yield from sorted(glob.glob(f"{glob.escape(venv)}/lib/python3*/site-packages"))
-        prefixes = prefixes if uses_system_packages else []
-    for prefix in prefixes:
-        for pattern in (f"lib*/python{version}/*-packages", "lib/python3/dist-packages"):
-            yield from sorted(glob.glob(os.path.join(glob.escape(prefix), pattern)))
+    for_gpus = [program for program in found if program.compiled_backends or program.missing]
+    if len(for_gpus) > 1 and not launch.program:
+        return None  # A plan for one of the packages could break the other.
+    return next(iter(for_gpus or found), None)

@@ -12,6 +12,8 @@ from rocmdoctor.facts.errors import ProgramNotFoundError
 from rocmdoctor.facts.launch import CommandLine, Launch
 from rocmdoctor.launch.reader import Reader, in_folder
 from rocmdoctor.launch.resolve import find_program
+from rocmdoctor.launch.script_files import PYTHON, read_script
+from rocmdoctor.store.package_layout import packaged_program_and_env
 
 
 class _Syntax(NamedTuple):
@@ -22,6 +24,7 @@ class _Syntax(NamedTuple):
     operand: str = ""  # Matches the word that may stand between the options and the program.
 
 
+_MAX_NESTED_SCRIPTS = 4
 _ANY_WORD = r".+"
 _SYNTAXES = {
     "env": _Syntax("uCSa", "unset chdir split-string argv0"),
@@ -53,14 +56,48 @@ _OPAQUE_WRAPPERS = """
 """.split()  # noqa: SIM905 (a list would take one line for each word)
 
 
-def is_wrapper(name: str) -> bool:
+def starts_other_programs(path: str) -> bool:
     """Whether a program with this name only runs another program or a script."""
-    wrappers = (*_SYNTAXES, *_TRACERS, *_OPAQUE_WRAPPERS)
-    return name.rstrip("0123456789.") in wrappers or "ld-linux" in name
+    name, wrappers = os.path.basename(path), (*_SYNTAXES, *_TRACERS, *_OPAQUE_WRAPPERS)
+    is_wrapper = name.rstrip("0123456789.") in wrappers or "ld-linux" in name
+    return is_wrapper or bool(PYTHON.fullmatch(name))
 
 
 def look_through_wrappers(command: CommandLine, launch: Launch, reader: Reader) -> CommandLine:
-    """Returns the command of the real program, or of the first wrapper that cannot be parsed."""
+    """Returns the command of the real program, or of the script or wrapper that hides it."""
+    outer = inner = _behind_wrappers(command, launch, reader)
+    if not launch.program and not _hides_program(outer):
+        return outer
+    from rocmdoctor.launch.scripts import command_in_script, unknown_script
+
+    for _ in range(_MAX_NESTED_SCRIPTS):
+        if not (started := command_in_script(inner)):
+            break
+        inner = _behind_wrappers(started, launch, reader)
+        # The script would not find a stored build, and no plan could pass `env -i` inside it.
+        if inner.words != started.words or started.env.keys() - inner.env.keys() - _named(inner):
+            break
+        if inner.script:
+            variables = inner.script.variables | _named(inner)
+            inner = inner._replace(script=inner.script._replace(variables=variables))
+        if not _hides_program(inner):
+            return inner
+    return outer._replace(script=unknown_script(outer))
+
+
+def _named(command: CommandLine) -> set[str]:
+    """The variables that the wrappers in front of the program may set or remove."""
+    return set(re.findall(r"[A-Z_][A-Z0-9_]*", " ".join(command.words[: command.position])))
+
+
+def _hides_program(command: CommandLine) -> bool:
+    if starts_other_programs(command.path):
+        return True
+    is_script = bool(read_script(command.path, 0))
+    return is_script and not packaged_program_and_env(command.path, command.env)
+
+
+def _behind_wrappers(command: CommandLine, launch: Launch, reader: Reader) -> CommandLine:
     while inner := _wrapped_command(command):
         try:
             with in_folder(inner.folder):
@@ -157,4 +194,4 @@ def _command_after_env(
         name, _, value = words[index].partition("=")
         env[name], index, changes_variables = value, index + 1, True
     last_env = (command.path, index) if changes_variables else command.last_env
-    return CommandLine(words, command.path, env, index, folder, last_env)
+    return command._replace(env=env, position=index, folder=folder, last_env=last_env)

@@ -8,7 +8,7 @@ from rocmdoctor.checks.assess import assess
 from rocmdoctor.facts.program import Program
 from tests.machines import about_to_run, llama, machine
 
-OVERRIDE, HIP = "HSA_OVERRIDE_GFX_VERSION", "HIP_VISIBLE_DEVICES"
+OVERRIDE, HIP, ROCR = "HSA_OVERRIDE_GFX_VERSION", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
 
 
 def decision(gpus, arguments="", program=None, **env):
@@ -76,9 +76,6 @@ def test_run_starts_a_program_unchanged_if_it_sees_no_hip_code_in_it(program):
 @pytest.mark.parametrize(
     ("gpus", "arguments", "corrected"),
     [
-        ("gfx1036 gfx1100", "-dev ROCm1 -n 1", "-n 1 -dev ROCm0"),
-        ("gfx1036 gfx1100", "--device rocm1/ROCm1", "--device rocm0/ROCm0"),
-        ("gfx1036 gfx1100", "-ot ffn=ROCm1 -devd ROCm1", "-ot ffn=ROCm0 -devd ROCm0"),
         ("gfx1036 gfx1100", "--main-gpu 1", "--main-gpu 0"),
         ("gfx1036 gfx1100", "-ts 0,1", "-ts 1"),
         ("gfx1036 gfx1100", "-mg 0", None),
@@ -121,10 +118,10 @@ def test_run_starts_a_tool_that_runs_no_gpu_code(name, arguments, declines):
         ("gfx1031", "-dev ROCm0 -dev none", {OVERRIDE: "10.3.0"}),
         ("gfx1201", "-ngl 99 -ngl 0", None),
         ("gfx1201", "-ngl 0,0", {HIP: "-1"}),
-        ("gfx1036 gfx1100 gfx1100", "-ts 1/1,3/1", {HIP: "1,2"}),
+        ("gfx1036 gfx1100 gfx1100", "-ts 1/1,3/1", {ROCR: "1,2"}),
         ("gfx1201 gfx1100 gfx1100", "-ts 0/1/1 -ts 0/3/1", "-ts 1/1,3/1"),
         ("gfx1201 gfx1100 gfx1100", "-sm none -mg 1,2", "-sm none -mg 0,1"),
-        ("gfx1036 gfx1100 gfx1100", "-dev ROCm1,ROCm1/ROCm2", "-dev ROCm0,ROCm0/ROCm1"),
+        ("gfx1036 gfx1100 gfx1100", "-dev ROCm1,ROCm1/ROCm2", {f"{OVERRIDE}_1": "10.3.0"}),
     ],
 )
 def test_run_considers_every_trial_of_llama_bench(gpus, arguments, expected):
@@ -132,10 +129,53 @@ def test_run_considers_every_trial_of_llama_bench(gpus, arguments, expected):
     assert outcome(decision(gpus, arguments, bench)) == expected
 
 
-def test_run_only_warns_about_renumbering_if_it_guessed_the_program():
-    guess = replace(llama(guessed_for="/bin/timeout"), uses_ggml=False)
-    found = decision("gfx1036 gfx1100", "9 llama-cli -dev ROCm1", guess)
-    assert (found.plan.set, found.findings[0].id) == ({HIP: "1"}, "devices-renumbered")
+@pytest.mark.parametrize(
+    ("gpus", "arguments", "sets", "started_with"),
+    [
+        ("gfx1036 gfx1100", "-dev ROCm1", {f"{OVERRIDE}_1": "10.3.0"}, "-dev ROCm1"),
+        ("gfx1150 gfx1100", "-dev ROCm1 -n 1", {ROCR: "1"}, "-n 1 -dev ROCm0"),
+        ("gfx1150 gfx1100", "--device rocm1/ROCm1", {ROCR: "1"}, "--device rocm0/ROCm0"),
+        ("gfx1150 gfx1100", "-ot ffn=ROCm1 -devd ROCm1", {ROCR: "1"}, "-ot ffn=ROCm0 -devd ROCm0"),
+        ("gfx1201 gfx1100 gfx1030", "-dev ROCm2", {HIP: "1,2"}, "-dev ROCm1"),
+    ],
+)
+def test_a_device_name_keeps_its_card(gpus, arguments, sets, started_with):
+    verdict = assess(about_to_run(machine(gpus), llama(), *arguments.split()))
+    assert outcome(verdict.decision) == sets
+    assert verdict.command.arguments == tuple(started_with.split())
+    assert [device.gpu for device in verdict.plan.prediction.used] == [len(gpus.split()) - 1]
+
+
+@pytest.mark.parametrize(
+    ("gpus", "env"), [("gfx1036 gfx1100", {}), ("gfx1031", {}), ("gfx1031", {OVERRIDE: "11.0.0"})]
+)
+def test_a_guess_changes_nothing_and_only_warns(gpus, env):
+    found = decision(gpus, "-dev ROCm1", llama(guessed_for="/bin/sh", uses_ggml=False), **env)
+    assert (found.declines, found.plan.changes) == (False, ())
+    assert found.findings[0].severity == "warning"
+
+
+@pytest.mark.parametrize(
+    ("gpus", "arguments", "env", "outcome", "used", "errors"),
+    [
+        ("gfx1201", "--device none", {}, "cpu", [], []),
+        ("gfx1201", "--version", {}, "cpu", [], []),
+        ("gfx1201", "", {HIP: "-1"}, "cpu", [], []),
+        ("gfx1201", "-ngl 0", {}, "unknown", [0], []),
+        ("gfx1100", "", {HIP: "4"}, "cpu", [], ["devices-hidden"]),
+        ("gfx1100", "--device ROCm4", {}, "fails", [], ["devices-hidden"]),
+        ("gfx1100 gfx1030", "--device ROCm1", {}, "gpu", [1], []),
+        ("gfx1100 gfx1030", "-sm none -mg 1", {}, "gpu", [1], []),
+        ("gfx1100 gfx1201", "--device ROCm0", {}, "gpu", [0], []),
+        ("gfx1100 gfx1201", "--device ROCm1", {}, "fails", [1], ["binary-missing-arch"]),
+        ("gfx1100 gfx1036", "--device ROCm1", {}, "fails", [1], ["igpu-selected"]),
+        ("gfx1036 gfx1100", "-mg 1", {}, "fails", [1], ["igpu-selected", "devices-renumbered"]),
+    ],
+)
+def test_the_verdict_is_about_the_command_line(gpus, arguments, env, outcome, used, errors):
+    verdict = assess(about_to_run(machine(gpus, **env), llama(), *arguments.split()))
+    assert (verdict.prediction.outcome, [d.gpu for d in verdict.prediction.used]) == (outcome, used)
+    assert [finding.id for finding in verdict.findings if finding.severity == "error"] == errors
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,8 @@ def test_run_refuses_a_failing_program_unless_it_is_forced_or_uses_the_cpu(lab, 
 def test_the_plan_for_a_shell_is_a_guess_unless_for_names_the_program(lab):
     show = ["--", "sh", "-c", "echo $HSA_OVERRIDE_GFX_VERSION"]
     guessed = lab.doctor("gfx1031", "run", *show)
-    assert guessed.stdout == "10.3.0\n"
+    assert guessed.stdout == "\n"
+    assert lab.doctor("gfx1031", "run", "--for", "llama-server", *show).stdout == "10.3.0\n"
     assert re.search(r"info not-checked: .*--for", guessed.text)
     assert lab.doctor("gfx1201", "run", *show).returncode == 0
     assert lab.doctor("gfx1201", "run", "--for", "llama-server", *show).returncode == 125

@@ -84,13 +84,13 @@ def test_env_may_clear_the_variables_and_change_the_folder(lab, tmp_path):
 
 
 def test_a_suggested_command_works_when_env_sets_a_filter(lab):
-    words = ("env", "HIP_VISIBLE_DEVICES=0,1", "llama-cli", "--device", "ROCm1")
+    words = ("env", "HIP_VISIBLE_DEVICES=0,1", "llama-cli", "--main-gpu", "1")
     declined = lab.doctor("gfx1201 gfx1100", "run", "--dry-run", "--", *words)
     (pasted,) = (line for line in declined.stderr.splitlines() if "rocmdoctor run" in line)
     script = f'rocmdoctor() {{ shift; {lab.python} -m rocmdoctor run --dry-run "$@"; }}; {pasted}'
     again = lab.run("gfx1201 gfx1100", "bash", "-c", script)
     assert (declined.returncode, again.returncode) == (125, 0)
-    assert again.stderr.strip().endswith("HIP_VISIBLE_DEVICES=1 llama-cli --device ROCm0")
+    assert again.stderr.strip().endswith("HIP_VISIBLE_DEVICES=1 llama-cli --main-gpu 0")
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_a_compiled_launcher_behind_a_wrapper_is_still_a_guess(lab, cc, tmp_path
     source = '#include <unistd.h>\nint main(int n, char **v) { return execvp("llama-cli", v); }'
     launcher = compile_c(cc, tmp_path / "launch", source)
     result = lab.doctor("gfx1031", "run", "--dry-run", "--", "nice", launcher)
-    assert ("=10.3.0" in result.text, is_planned_from_a_guess(result)) == (True, True)
+    assert ("changes nothing" in result.text, is_planned_from_a_guess(result)) == (True, True)
 
 
 def test_behind_a_tracer_an_argument_is_not_mistaken_for_the_program(lab, tmp_path):

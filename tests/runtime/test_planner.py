@@ -25,8 +25,9 @@ OVERRIDE, HIP, ROCR = "HSA_OVERRIDE_GFX_VERSION", "HIP_VISIBLE_DEVICES", "ROCR_V
         ("gfx1100", {}, {}, ()),
         ("gfx1103", {}, {OVERRIDE: "11.0.2"}, ()),
         ("gfx1100 gfx1036", {}, {}, ()),
-        ("gfx1036 gfx1100", {}, {HIP: "1"}, ()),
-        ("gfx1100 gfx1036", {OVERRIDE: "11.0.0"}, {HIP: "0"}, (OVERRIDE,)),
+        ("gfx1036 gfx1100", {}, {ROCR: "1"}, ()),
+        ("gfx1036 gfx1100", {HIP: "0,1"}, {ROCR: "1", HIP: "0"}, ()),
+        ("gfx1100 gfx1036", {OVERRIDE: "11.0.0"}, {ROCR: "0"}, (OVERRIDE,)),
         ("gfx1031 gfx1100", {}, {f"{OVERRIDE}_1": "10.3.0"}, ()),
         ("gfx1201 gfx1100 gfx1032", {}, {f"{OVERRIDE}_3": "10.3.0", HIP: "1,2"}, ()),
         ("gfx1031", {OVERRIDE: "gfx1030"}, {OVERRIDE: "10.3.0"}, ()),
@@ -104,7 +105,7 @@ def test_an_igpu_is_hidden_from_a_llama_cpp_that_may_use_it(skips, outcome):
     computer, program = machine("gfx1100 gfx1036"), llama(skips_igpus=skips)
     assert (predict(computer, program).outcome, plan(computer, program).set) == (
         outcome,
-        {HIP: "0"},
+        {ROCR: "0"},
     )
 
 
@@ -136,7 +137,7 @@ def test_cards_that_differ_in_sram_ecc_are_both_kept(tmp_path):
 def test_debian_13_aborts_on_an_igpu_that_only_its_hsa_runtime_knows():
     hip = HipRuntime("/usr/lib/libamdhip64.so.5", "5.7.1", is_debians=True, hsa_version="1.13.0")
     verdict = assess(machine("gfx1100 gfx1150"), replace(llama(), hip=hip))
-    assert (verdict.prediction.outcome, verdict.plan.set) == ("fails", {HIP: "0"})
+    assert (verdict.prediction.outcome, verdict.plan.set) == ("fails", {ROCR: "0"})
     assert verdict.prediction.error == "Aborted"
     # If HIP only skipped the integrated GPU, there would be no such error.
     assert (verdict.findings[0].id, verdict.findings[0].severity) == ("toolchain-too-old", "error")
@@ -179,7 +180,7 @@ def test_the_number_of_predictions_does_not_grow_with_identical_gpus(monkeypatch
 def test_a_container_counts_only_its_own_gpus():
     computer = machine("gfx1036 gfx1201 gfx1100 gfx1031")
     found = plan(computer, llama())
-    assert found.set == {f"{OVERRIDE}_4": "10.3.0", HIP: "2,3"}
+    assert found.set == {f"{OVERRIDE}_4": "10.3.0", ROCR: "2,3"}
     inside = container_needs(computer, found)
     assert tuple(file.path for file in inside.device_files) == (
         "/dev/kfd",
@@ -236,4 +237,8 @@ def test_properties_of_every_plan(gpus, built, env, hip, skips):
         predictor.predict(all_known, program, filters),
     )
     allowed = {device.gpu for view in views for device in view.devices}
+    if ROCR in env and any(finding.id == "devices-hidden" for finding in verdict.findings):
+        # An inner filter that hides GPUs by accident is repaired within the outer one.
+        allowed = {d.gpu for d in predictor.predict(all_known, program, {ROCR: env[ROCR]}).devices}
+        assert env.get(HIP, env.get("CUDA_VISIBLE_DEVICES")) not in ("", "-1") or hip == "5.2"
     assert {device.gpu for device in after.devices} <= (allowed if filters else set(range(4)))

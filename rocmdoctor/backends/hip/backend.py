@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 
+from rocmdoctor.backends.hip import repair
 from rocmdoctor.backends.hip.build_target import best_build_target
 from rocmdoctor.backends.hip.code import file_gap
 from rocmdoctor.backends.hip.container import container_needs
@@ -10,6 +11,7 @@ from rocmdoctor.backends.hip.devices import enumerate_hip
 from rocmdoctor.backends.hip.listing import list_hip_devices, rules_for
 from rocmdoctor.backends.hip.overrides import soundness
 from rocmdoctor.backends.hip.planner import HipPlanner
+from rocmdoctor.backends.hip.selection import ways_to_select
 from rocmdoctor.backends.interface import Backend, ContainerNeeds, Env, Listing, PlanRequest
 from rocmdoctor.facts.changes import without_variables
 from rocmdoctor.facts.machine import Machine
@@ -53,6 +55,18 @@ class Hip(Backend):
 
     def rejected_options(self, request: PlanRequest) -> list[Rejection]:
         return HipPlanner(request).rejected_options()
+
+    def permitted_gpus(self, machine: Machine, program: Program | None) -> list[int] | None:
+        return [agent.gpu for agent in repair.intended_agents(machine, rules_for(machine, program))]
+
+    def hides_all_on_purpose(self, machine: Machine, program: Program | None) -> bool:
+        return repair.hides_all_on_purpose(machine, rules_for(machine, program))
+
+    def ways_to_select(
+        self, machine: Machine, program: Program | None, env: Env, gpus: Sequence[int]
+    ) -> Iterator[Env]:
+        # ROCr's numbers do not depend on overrides, or on the GPUs that the runtime knows.
+        return ways_to_select(machine, env, rules_for(machine, program), gpus, rocr_first=True)
 
     def target_to_build(
         self, machine: Machine, installed: Program | None, gpu: int, *, allow_risky: bool

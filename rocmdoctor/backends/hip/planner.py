@@ -11,7 +11,6 @@ from rocmdoctor.backends.hip.devices import (
     Enumeration,
     discrete_cards_without_driver,
     enumerate_hip,
-    permitted_agents,
 )
 from rocmdoctor.backends.hip.listing import rules_for
 from rocmdoctor.backends.hip.overrides import (
@@ -20,6 +19,8 @@ from rocmdoctor.backends.hip.overrides import (
     parse_override,
     soundness,
 )
+from rocmdoctor.backends.hip.repair import intended_agents
+from rocmdoctor.backends.hip.selection import ways_to_select
 from rocmdoctor.backends.hip.wrong_code import wrong_code_reason
 from rocmdoctor.backends.interface import Env, PlanRequest
 from rocmdoctor.facts.changes import without_variables
@@ -64,7 +65,7 @@ class HipPlanner:
         self.rejected: dict[Rejection, None] = {}
         self.user_overrides = variables_with("override", machine.env)
         self.as_found = self._enumerate(machine.env)
-        self.permitted = permitted_agents(machine, self.rules)
+        self.permitted = intended_agents(machine, self.rules)
         discrete = [agent for agent in self.permitted if not self._is_integrated(agent.gpu)]
         self.is_filtered = ROCR_FILTER in machine.env or bool(
             filters.hip_filter(machine.env, self.rules)
@@ -213,38 +214,19 @@ class HipPlanner:
     def _candidates(self, base: Env, working_targets: dict[int, list[str]]) -> Iterator[_Candidate]:
         for overrides in self._override_sets(working_targets):
             env = without_variables(base, *self.user_overrides) | overrides
-            known = {
-                agent.gpu: (position, agent)
-                for position, agent in enumerate(self._enumerate(env).known)
-            }
-            working = [
-                known[agent.gpu]
-                for agent in self.wanted
-                if agent.gpu in known and known[agent.gpu][1].claimed in working_targets[agent.gpu]
-            ]
+            known = {agent.gpu: agent.claimed for agent in self._enumerate(env).known}
+            working = [a.gpu for a in self.wanted if known.get(a.gpu) in working_targets[a.gpu]]
             if self.rules.crashes_on_three_targets:
-                first_two = list(dict.fromkeys(agent.claimed for _, agent in working))[:2]
-                working = [
-                    (position, agent) for position, agent in working if agent.claimed in first_two
-                ]
-            evaluated = (
-                self._evaluate(each, working_targets) for each in self._filter_choices(env, working)
-            )
-            if working and (first := next(filter(None, evaluated), None)):
-                yield first
-
-    def _filter_choices(self, env: Env, working: list[tuple[int, Agent]]) -> Iterator[Env]:
-        """The environments that may select the working GPUs, in the order in which to try them.
-
-        The first has no new filter, and the second has HIP's filter. The others have ROCr's
-        filter, which also hides a GPU while the runtime starts.
-        """
-        yield env
-        yield {**env, HIP_FILTER: ",".join(str(position) for position, _ in working)}
-        opened = [agent.gpu for agent in self.as_found.opened]
-        rocr = {**env, ROCR_FILTER: ",".join(str(opened.index(a.gpu)) for _, a in working)}
-        yield rocr
-        yield {**rocr, HIP_FILTER: ",".join(map(str, range(len(working))))}
+                first_two = list(dict.fromkeys(known[gpu] for gpu in working))[:2]
+                working = [gpu for gpu in working if known[gpu] in first_two]
+            if not working:
+                continue
+            for each in (env, *ways_to_select(self.machine, env, self.rules, working)):
+                if candidate := self._evaluate(each, working_targets):
+                    yield candidate
+                    # A filter that hides a working GPU by accident is acceptable, but not good.
+                    if set(working) <= {device.gpu for device in candidate.plan.prediction.devices}:
+                        break
 
     def _evaluate(
         self, env: Env, working_targets: dict[int, list[str]], *, as_found: bool = False

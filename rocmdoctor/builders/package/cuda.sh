@@ -16,7 +16,17 @@ choose_cuda() {
         fi
         position=$((position + 1))
     done
-    case ${CUDA_VISIBLE_DEVICES-all} in '' | -1) working=hidden unsupported='' ;; esac
+    first=${CUDA_VISIBLE_DEVICES-0}
+    first=${first#"${first%%[! ]*}"}
+    case $first in
+    '' | -1 | -1,*) working=hidden unsupported='' ;;
+    GPU-* | MIG-*) ;;
+    *)
+        [ "${first%%[!0-9]*}" -lt "$position" ] 2>/dev/null || [ "$position" = 0 ] ||
+            refuse devices-hidden "CUDA_VISIBLE_DEVICES names none of the NVIDIA GPUs." \
+                "Correct the list, or set it to -1 to run on the CPU." || return
+        ;;
+    esac
     if [ -n "$unsupported" ] && [ -z "$working" ]; then
         refuse binary-missing-arch "This package has no code for your GPU (${unsupported# })." \
             "Build the program for this GPU, and then make a new package."

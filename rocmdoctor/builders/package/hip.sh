@@ -73,8 +73,26 @@ lower_case() {
     done
 }
 
-# Both ROCR_VISIBLE_DEVICES and HIP_VISIBLE_DEVICES are read up to the first invalid entry.
+# Sets `gpu` to the GPU that the entry $1 of ROCR_VISIBLE_DEVICES names in the list $2, or fails.
 # shellcheck disable=SC2086  # The lists must be split into one word for each GPU.
+gpu_for_entry() {
+    case ${1#+} in
+    [Gg][Pp][Uu]-*[!0-9A-Fa-f]*) return 1 ;;
+    [Gg][Pp][Uu]-?*)
+        lower_case "${1#*-}"
+        match_uuid "GPU-$lower*" "$2"
+        set -- $matches
+        [ $# = 1 ] && gpu=$1
+        ;;
+    0[Xx] | 0[Xx]*[!0-9A-Fa-f]*) return 1 ;;
+    0[Xx]*) gpu_at "$1" $2 ;;
+    '' | *[!0-9]* | 0*[89]*) return 1 ;;
+    *) gpu_at "$1" $2 ;;
+    esac
+}
+
+# Both ROCR_VISIBLE_DEVICES and HIP_VISIBLE_DEVICES are read up to the first invalid entry.
+# shellcheck disable=SC2086
 apply_rocr_filter() {
     rocr_gpus=$kfd_gpus
     [ -n "${ROCR_VISIBLE_DEVICES+set}" ] || return 0
@@ -84,20 +102,7 @@ apply_rocr_filter() {
         entry=${entries%%,*} entries=${entries#*,}
         set -- $entry
         [ $# != 0 ] || return 1 # The runtime does not start if an entry is empty.
-        [ $# = 1 ] || break
-        case ${1#+} in
-        [Gg][Pp][Uu]-*[!0-9A-Fa-f]*) break ;;
-        [Gg][Pp][Uu]-?*)
-            lower_case "${1#*-}"
-            match_uuid "GPU-$lower*" "$kfd_gpus"
-            set -- $matches
-            [ $# = 1 ] && gpu=$1 || break
-            ;;
-        0[Xx] | 0[Xx]*[!0-9A-Fa-f]*) break ;;
-        0[Xx]*) gpu_at "$1" $kfd_gpus || break ;;
-        '' | *[!0-9]* | 0*[89]*) break ;;
-        *) gpu_at "$1" $kfd_gpus || break ;;
-        esac
+        [ $# = 1 ] && gpu_for_entry "$1" "$kfd_gpus" || break
         list_has "$rocr_gpus" "$gpu" && break
         rocr_gpus="$rocr_gpus $gpu"
     done
@@ -136,6 +141,50 @@ list_known() {
     done
 }
 
+# Sets `entries` to the entries of the list $1, without blanks, quotes and brackets. It ends at -1.
+read_intended_entries() {
+    entries='' old_ifs=$IFS IFS="$IFS,;\"'[]"
+    for entry in $1; do
+        [ "$entry" != -1 ] || break
+        entries=$entries${entry:+ $entry}
+    done
+    IFS=$old_ifs
+}
+
+asks_for_cpu() {
+    read_intended_entries "$1"
+    [ -z "$entries" ] && [ "${1#,}" = "$1" ]
+}
+
+# Sets `meant` to the GPUs that `entries` names in the list $1. Fails if one of them is outside
+# ROCR_VISIBLE_DEVICES, or if a visible GPU is not among them.
+read_entries_in() {
+    meant=''
+    for entry in $entries; do
+        gpu_for_entry "$entry" "$1" && list_has "$rocr_gpus" "$gpu" || return 1
+        meant="$meant $gpu"
+    done
+    for gpu in $hip_gpus; do list_has "$meant" "$gpu" || return 1; done
+    [ -n "$meant" ]
+}
+
+# Sets `restored` to the GPUs that ROCR_VISIBLE_DEVICES allows and that HIP's filter hides by
+# accident. That happens if both filters have the same numbers, as Slurm can leave them.
+find_hidden_by_accident() {
+    restored=''
+    [ -n "${ROCR_VISIBLE_DEVICES+set}" ] || return 0
+    [ -n "${HIP_VISIBLE_DEVICES+set}" ] || [ ! -e /dev/nvidiactl ] ||
+        [ "${CUDA_VISIBLE_DEVICES-}" = "$ROCR_VISIBLE_DEVICES" ] || return 0
+    ! asks_for_cpu "${HIP_VISIBLE_DEVICES-${CUDA_VISIBLE_DEVICES-}}" || return 0
+    if ! read_entries_in "$known_gpus" && ! read_entries_in "$kfd_gpus"; then
+        [ -z "$hip_gpus" ] || return 0
+        meant=$rocr_gpus
+    fi
+    for gpu in $meant; do
+        list_has "$hip_gpus$restored" "$gpu" || restored="$restored $gpu"
+    done
+}
+
 # Sets `wanted` to the GPUs that the user's filters allow. If one of them is a discrete GPU, the
 # integrated GPUs are removed.
 find_wanted() {
@@ -144,7 +193,8 @@ find_wanted() {
     *) list_known '' ;;
     esac
     apply_hip_filter
-    permitted=$hip_gpus wanted=''
+    find_hidden_by_accident
+    permitted=$hip_gpus$restored wanted=''
     [ -n "${HIP_VISIBLE_DEVICES+set}${CUDA_VISIBLE_DEVICES+set}" ] || permitted=$rocr_gpus
     for gpu in $permitted; do
         case $gpu in *:discrete:*) wanted="$wanted $gpu" ;; esac
@@ -214,22 +264,40 @@ set_overrides() {
             "The program will run without that value."
 }
 
-hide_other_gpus() {
-    list_known "$overridden"
-    apply_hip_filter
-    hip_list=''
+# Sets `positions` to the positions of the chosen GPUs in the list $1, with commas between them.
+find_positions() {
+    positions=''
     for gpu in $chosen; do
         position=0
-        for other in $known_gpus; do
-            [ "$other" != "$gpu" ] || hip_list=${hip_list:+$hip_list,}$position
+        for other in $1; do
+            [ "$other" != "$gpu" ] || positions=${positions:+$positions,}$position
             position=$((position + 1))
         done
     done
-    [ "$hip_gpus" = "$chosen" ] || set_variable HIP_VISIBLE_DEVICES "$hip_list"
-    case "$hip_gpus " in "$chosen "*) return 0 ;; esac
+}
+
+hide_other_gpus() {
+    list_known "$overridden"
+    apply_hip_filter
+    find_positions "$known_gpus"
+    hip_list=$positions
+    [ "$hip_gpus" != "$chosen" ] || return 0
+    filters=HIP_VISIBLE_DEVICES=$hip_list
+    for other in $rocr_gpus; do
+        case $other in *:integrated:*) ! list_has "$chosen" "$other" || continue ;; *) continue ;; esac
+        # Some HSA runtimes crash while they list an integrated GPU, before HIP reads its filter.
+        find_positions "$chosen"
+        hip_list=$positions
+        find_positions "$kfd_gpus"
+        filters=ROCR_VISIBLE_DEVICES=$positions
+        [ -z "${HIP_VISIBLE_DEVICES+set}${CUDA_VISIBLE_DEVICES+set}" ] ||
+            filters="$filters HIP_VISIBLE_DEVICES=$hip_list"
+    done
+    for filter in $filters; do set_variable "${filter%=*}" "${filter#*=}"; done
+    case "$hip_gpus$restored " in "$chosen "*) return 0 ;; esac
     [ -z "$options_name_gpus" ] || refuse devices-renumbered \
         "Hiding the unused GPUs would change the GPU numbers in your options." \
-        "Set HIP_VISIBLE_DEVICES=$hip_list. In your options, count only the GPUs in that list."
+        "Set $filters. In your options, count only the GPUs in that list."
 }
 
 check_access() {
@@ -257,10 +325,17 @@ choose_hip() {
         return
     find_wanted
     if [ -n "$kfd_gpus" ] && [ -z "$wanted" ]; then
+        asks_for_cpu "${ROCR_VISIBLE_DEVICES-all}" ||
+            asks_for_cpu "${HIP_VISIBLE_DEVICES-${CUDA_VISIBLE_DEVICES-all}}" ||
+            refuse devices-hidden "Your *_VISIBLE_DEVICES setting names none of the AMD GPUs." \
+                "Correct the list, or set it to -1 to run on the CPU." || return
         say "devices-hidden: Your *_VISIBLE_DEVICES setting hides every AMD GPU."
         served=yes
         return 0
     fi
+    [ -z "$restored" ] ||
+        say "devices-hidden: Your two *_VISIBLE_DEVICES lists hide a GPU by accident." \
+            "The program will get the GPUs that ROCR_VISIBLE_DEVICES allows."
     check_access || return
     if [ -n "$per_node_overrides" ]; then choose_for ''; else choose_shared_claim; fi
     if [ -z "$chosen" ]; then

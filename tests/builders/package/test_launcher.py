@@ -20,7 +20,7 @@ ROCR, HIP, CUDA = (f"{name}_VISIBLE_DEVICES" for name in ("ROCR", "HIP", "CUDA")
 BUILT_FOR = "gfx1030 gfx1100 gfx906"
 SHOW_CHANGES = f"""#!/bin/sh
 echo ${{{OVERRIDE}-}} ${{{OVERRIDE}_1+1=}}${{{OVERRIDE}_1-}} ${{HSA_XNACK+xnack=}}${{HSA_XNACK-}} \\
-    ${{{HIP}+hip=}}${{{HIP}-}} ${{{CUDA}+cuda=}}${{{CUDA}-}} started
+    ${{{ROCR}+rocr=}}${{{ROCR}-}} ${{{HIP}+hip=}}${{{HIP}-}} ${{{CUDA}+cuda=}}${{{CUDA}-}} started
 """
 
 
@@ -55,6 +55,11 @@ MACHINES = {
     "gfx906:sramecc+ gfx906:sramecc-": [{}, {HIP: "1"}],
     "gfx1036 gfx1100": [{}, *STALE, {HIP: "0"}, {ROCR: "0"}, {ROCR: "1,0", HIP: "1"}],
     "gfx1201 gfx1036": [{}, {HIP: "1"}],
+    "gfx1036 gfx1100 gfx1030 gfx1100": [
+        *({ROCR: "2,3", CUDA: "2,3"}, {ROCR: "1,2", CUDA: "1,2"}, {ROCR: "0,2", HIP: "0,2"}),
+        *({ROCR: "1,2,3", HIP: "3"}, {ROCR: "2,3", HIP: "7"}, {ROCR: "2,3", HIP: "0,7"}),
+        *({ROCR: "2,3", HIP: "0, 1"}, {ROCR: "2,3", HIP: "-1"}, {HIP: "7"}, {HIP: "3,0,1"}),
+    ],
     "gfx1100:norender gfx1103 gfx1031": [{}, {HIP: "1"}, {HIP: "0"}, {ROCR: "2"}],
     "gfx1201 gfx1031:uuid=fedcba9876543210 gfx1100:uuid=ab12": [
         *({}, {HIP: "2,0,1"}, {HIP: "0"}, {CUDA: "0,2"}, {HIP: "1", CUDA: "2"}, {HIP: "1, 2"}),
@@ -73,8 +78,8 @@ def test_the_runtime_lists_the_gpus_that_the_planner_chose(lab, hip_probe, tmp_p
     results = lab.run(gpus, lab.python, "-m", module, launcher, json.dumps(envs)).json
     for env, result in zip(envs, results, strict=True):
         assert result["devices"] == result["planned"], (env, result)
-        # The probe exits with 1 if the user's filter hides every GPU.
-        unplanned = 1 if "devices-hidden" in result["stderr"] else 125
+        # The probe exits with 1 if the user's filter asks for the CPU.
+        unplanned = 1 if {"", "-1"} & {env.get(ROCR), env.get(HIP)} else 125
         assert result["status"] == (0 if result["planned"] else unplanned), (env, result)
 
 
@@ -87,7 +92,7 @@ def test_the_runtime_lists_the_gpus_that_the_planner_chose(lab, hip_probe, tmp_p
         ("gfx1201", "-ngl 0", "hip=-1 started"),
         ("gfx1201", "--device none", "hip=-1 started"),
         ("gfx1031", "--list-devices", "10.3.0 started"),
-        ("gfx1100 gfx1036", "-mg 0", "hip=0 started"),
+        ("gfx1100 gfx1036", "-mg 0", "rocr=0 started"),
         ("gfx1031 gfx1100", "-ts 1,2", "1=10.3.0 started"),
     ],
 )
@@ -105,7 +110,7 @@ def test_the_launcher_starts_a_program_that_will_work(lab, launcher, gpus, argum
         ("gfx1101", "", "", "binary-missing-arch", "has gfx1101"),
         ("gfx1031:norender", "", "", "device-not-passed", "/dev/dri/renderD"),
         ("gfx1031", "rm /dev/kfd", "", "device-not-passed", "/dev/kfd is missing"),
-        ("gfx1036 gfx1100", "", "--main-gpu 1", "devices-renumbered", "HIP_VISIBLE_DEVICES=1"),
+        ("gfx1036 gfx1100", "", "--main-gpu 1", "devices-renumbered", "ROCR_VISIBLE_DEVICES=1"),
         ("", ": >/dev/nvidiactl", "", "binary-missing-arch", "CUDA build"),
     ],
 )
@@ -137,7 +142,7 @@ COMMAND_LINES = [
 @pytest.mark.parametrize("name", ["llama-cli", "llama-bench", "llama-quantize"])
 @pytest.mark.parametrize("gpus", ["gfx1201", "gfx1036 gfx1100"])
 def test_it_starts_the_command_lines_that_run_starts(lab, tmp_path, gpus, name):
-    program = replace(llama(), path=f"/bin/{name}")
+    program = replace(llama("gfx1100"), path=f"/bin/{name}")
     launcher = install(tmp_path, program, "gfx1100")
     lines = [line for line in COMMAND_LINES if "," not in line or name == "llama-bench"]
     script = 'set -f; for line do PATH=/nowhere "$0" $line >/dev/null; echo $?; done'
@@ -145,7 +150,9 @@ def test_it_starts_the_command_lines_that_run_starts(lab, tmp_path, gpus, name):
     decisions = [
         assess(about_to_run(machine(gpus), program, *each.split())).decision for each in lines
     ]
-    expected = ["125" if decision.declines else "0" for decision in decisions]
+    # Unlike `run`, the launcher cannot give a device name a new number.
+    stops = (d.declines or "devices-renumbered" in [f.id for f in d.findings] for d in decisions)
+    expected = ["125" if stop else "0" for stop in stops]
     assert dict(zip(lines, statuses, strict=True)) == dict(zip(lines, expected, strict=True))
 
 
@@ -195,6 +202,8 @@ def write_fake_tool(folder, name, printed):
         (r"6.1\n8.6\n", {}, 0, "cuda=1 started"),
         (r"6.1\n8.6\n", {CUDA: "0"}, 0, "cuda=0 started"),
         (r"7.5\n", {}, 125, ""),
+        (r"8.6\n8.6\n", {CUDA: "2,3"}, 125, ""),
+        (r"8.6\n8.6\n", {CUDA: "all"}, 125, ""),
         (r"7.5\n", {CUDA: ""}, 0, "cuda= started"),
     ],
 )

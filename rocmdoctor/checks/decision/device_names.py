@@ -1,0 +1,179 @@
+"""Keeps the meaning of names such as ROCm1, although a plan may hide GPUs.
+
+A name means the GPU that has this name when the program is started without rocmdoctor.
+"""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from rocmdoctor.apps.llama_cpp.arguments import LlamaArgs
+from rocmdoctor.backends.hip.backend import HIP
+from rocmdoctor.backends.hip.selection import ways_to_select
+from rocmdoctor.checks.decision import plans, wishes
+from rocmdoctor.checks.filters import repaired_env
+from rocmdoctor.checks.renumbering import DEVICE_NAME, correction, gpus_in_users_order, named_gpus
+from rocmdoctor.checks.table import Examination
+from rocmdoctor.checks.verdict import Decision
+from rocmdoctor.facts.changes import changes_between, command_with_changes, describe_changes
+from rocmdoctor.facts.finding import Finding, has_error, only_errors
+from rocmdoctor.facts.fix import Command, Fix
+from rocmdoctor.facts.launch import CommandLine, Facts
+from rocmdoctor.facts.outcomes import Plan
+from rocmdoctor.facts.script import Script
+from rocmdoctor.runtime.predict import predict
+from rocmdoctor.text.shells import shell_line
+
+if TYPE_CHECKING:
+    from rocmdoctor.apps.llama_cpp.corrections import Correction
+
+
+def with_stable_names(case: Examination, args: LlamaArgs, script: Script | None) -> Examination:
+    """The examination in which every usable GPU has a name. New names come after the old ones."""
+    if script and script.may_set_filter:
+        return case
+    named = _with_env(case, repaired_env(case))
+    if named.plan and (
+        args.has("--list-devices") or DEVICE_NAME.search(" ".join(args.device_lists))
+    ):
+        named = _with_env(named, _env_that_lists_all(named, named.plan))
+    changed = {change.name for change in changes_between(case.machine.env, named.machine.env)}
+    return case if script and changed & script.variables else named
+
+
+def _with_env(case: Examination, env: dict[str, str]) -> Examination:
+    if env == case.machine.env:
+        return case
+    return Examination.of(replace(case.machine, env=env), case.program, case.allow_risky)
+
+
+def _env_that_lists_all(case: Examination, plan: Plan) -> dict[str, str]:
+    """An override can add a GPU that the runtime does not know, or bring back a lost one."""
+    machine, env = case.machine, plans.with_users_filters(case, plan)
+    if plans.listed(predict(machine, case.program, env)) == gpus_in_users_order(case):
+        return machine.env
+    gpus = list(dict.fromkeys([*plans.listed(case.prediction), *plans.listed(plan.prediction)]))
+    on_hip = [gpu for gpu in gpus if gpu in machine.gpus_of(HIP.vendor)]
+    for each in (env, *HIP.ways_to_select(machine, case.program, env, on_hip)):
+        devices = HIP.list_devices(machine, case.program, each).devices
+        if [device.gpu for device in devices] == on_hip:
+            return each
+    return machine.env
+
+
+def plan_for_listing(case: Examination, plan: Plan) -> Plan:
+    """--list-devices must show the names that --device expects, so the plan's filter stays out."""
+    unfiltered = plans.plan_for(case, plans.with_users_filters(case, plan))
+    if plans.listed(unfiltered.prediction) == gpus_in_users_order(case):
+        return unfiltered
+    return plans.unchanged(case) if case.prediction.devices else plan
+
+
+def decide_for_options(case: Examination, facts: Facts, args: LlamaArgs) -> Decision | None:
+    """None if llama.cpp's options need nothing but the usual plan."""
+    named, plan = named_gpus(case, args), case.plan
+    loading = {device.gpu for device in plan.prediction.devices if device.loads} if plan else set()
+    if named and not loading.issuperset(named) and {a.gpu for a in case.hip.known} >= set(named):
+        narrowed = _with_only(
+            case, wishes.gpus_given_work(case, args, case.planned) or set(), named
+        )
+        if not narrowed.plan:
+            errors = only_errors(narrowed.findings)
+            return None if args.offloads_no_layers else plans.declined(case, errors)
+        plan = plans.plan_for(case, narrowed.plan.apply(narrowed.machine.env))
+    if not plan:
+        return None
+    if not (corrected := correction(case, plan, args)):
+        return None if plan is case.plan else _start(case, plan)
+    prediction, findings = wishes.as_typed(case, facts, args, plan)
+    if prediction.outcome == "gpu" and not has_error(findings):
+        return Decision(Plan(prediction))
+    if named and (other := plans.plan_that_keeps_igpus(case)):
+        works = {device.gpu for device in other.prediction.devices if device.loads}
+        if works.issuperset(named) and not correction(case, other, args):
+            return _start(case, other)
+    if named and _can_apply(case, facts, args, plan, corrected):
+        return _start_with_new_names(case, plan, corrected)
+    return _decline(case, facts, plan, corrected)
+
+
+def _with_only(case: Examination, wanted: set[int], named: list[int]) -> Examination:
+    machine, listed = case.machine, gpus_in_users_order(case)
+    gpus, env = [gpu for gpu in listed if gpu in wanted], machine.env
+    if gpus != listed:
+        env = next(ways_to_select(machine, env, case.rules, gpus), env)
+    machine = replace(plans.as_discrete(machine, named), env=env)
+    return Examination.of(machine, case.program, case.allow_risky)
+
+
+def _start(case: Examination, plan: Plan, *notes: Finding) -> Decision:
+    warnings = (f for f in plans.warnings(case.after(plan)) if f.id != "igpu-selected")
+    return Decision(plan, [*notes, *warnings])
+
+
+def _can_apply(
+    case: Examination, facts: Facts, args: LlamaArgs, plan: Plan, corrected: "Correction"
+) -> bool:
+    """Whether `run` can make the correction, and the options then name the very same GPUs."""
+    can_change_arguments = facts.command and not plans.script_of(facts)
+    if corrected.edits or (corrected.arguments != args.words and not can_change_arguments):
+        return False
+    new_args = args._replace(words=corrected.arguments, env={**args.env, **corrected.variables})
+    return named_gpus(case.after(plan), new_args) == named_gpus(case, args)
+
+
+def _with_variables(plan: Plan, corrected: "Correction") -> Plan:
+    return replace(plan, changes=(*plan.changes, *changes_between({}, corrected.variables)))
+
+
+def _start_with_new_names(case: Examination, plan: Plan, corrected: "Correction") -> Decision:
+    message = (
+        f"The program works only if rocmdoctor {describe_changes(plan.changes)}. This changes the "
+        "numbers of the GPUs, so rocmdoctor has changed the device names in your options. They "
+        "still mean the same GPUs."
+    )
+    evidence = (shell_line(corrected.arguments, dict(corrected.variables)),)
+    decision = _start(case, plan, Finding("devices-renumbered", "warning", message, evidence))
+    return decision._replace(plan=_with_variables(plan, corrected))
+
+
+def command_for(
+    case: Examination, decision: Decision, command: CommandLine, args: LlamaArgs
+) -> CommandLine:
+    is_renumbered = any(finding.id == "devices-renumbered" for finding in decision.findings)
+    corrected = correction(case, decision.plan, args) if is_renumbered else None
+    return command.with_arguments(corrected.arguments) if corrected else command
+
+
+def _decline(case: Examination, facts: Facts, plan: Plan, corrected: "Correction") -> Decision:
+    hidden = [
+        gpu for gpu in plans.listed(case.prediction) if gpu not in plans.listed(plan.prediction)
+    ]
+    about_hidden = f" and does not use {case.label(hidden)}" if hidden else ""
+    fix = Fix.of(
+        *corrected.edits,
+        f"Run this command instead. It has the new GPU numbers{about_hidden}:",
+        _corrected_command(case, facts, _with_variables(plan, corrected), corrected),
+    )
+    message = (
+        f"The program works only if rocmdoctor {describe_changes(plan.changes)}. This changes the "
+        "GPU numbers, so options such as --device, --main-gpu and --tensor-split would refer to "
+        "different GPUs."
+    )
+    return plans.declined(case, [Finding("devices-renumbered", "error", message, cure=fix)])
+
+
+def _corrected_command(
+    case: Examination, facts: Facts, plan: Plan, corrected: "Correction"
+) -> Command:
+    """The command also sets the plan's variables, because the new GPU numbers depend on them."""
+    launch, command = facts.launch, facts.command
+    changes = plans.from_env(facts.machine.env, case.machine.env, plan).changes
+    options = ["--allow-risky"] if case.allow_risky else []
+    if not command or (command.script and command.script.command):
+        name = command.path if command else launch.program or "PROGRAM"
+        words = [name, *corrected.arguments]
+    else:
+        options += ["--for", launch.program] if launch.program else []
+        argv = command.with_arguments(corrected.arguments).argv_with_changes(changes)
+        words = [*launch.argv[:1], *argv[1:]]
+    return Command(command_with_changes(["rocmdoctor", "run", *options, "--", *words], changes))

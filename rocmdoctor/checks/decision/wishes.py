@@ -1,0 +1,142 @@
+"""What a command line asks of the GPUs, and what will happen if it is started as it was typed."""
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+
+from rocmdoctor.apps.llama_cpp.arguments import MAIN_GPU, ONLY_PRINTS, SPLIT_MODE, LlamaArgs
+from rocmdoctor.backends.table import backends_in_use, vendors_backends
+from rocmdoctor.checks.renumbering import DEVICE_NAME, named_gpus
+from rocmdoctor.checks.table import Examination
+from rocmdoctor.facts.finding import Finding, as_warning, has_error
+from rocmdoctor.facts.fix import NO_FIX, Fix
+from rocmdoctor.facts.launch import Facts
+from rocmdoctor.facts.outcomes import Plan, Prediction
+from rocmdoctor.runtime.forecast import Forecast
+from rocmdoctor.text.wording import listing
+
+
+def only_prints(case: Forecast, facts: Facts, args: LlamaArgs) -> bool:
+    """Whether the command line makes the program run no GPU code, as --help does."""
+    if not facts.command:
+        return False
+    if case.program and not case.app.launches_kernels(case.program, facts.command.arguments):
+        return True
+    return args.has(*ONLY_PRINTS)
+
+
+def asks_for_other_devices(args: LlamaArgs) -> bool:
+    """Whether --device is "none", or names only backends that rocmdoctor does not predict."""
+    return not any(each == "auto" or DEVICE_NAME.search(each) for each in args.device_lists)
+
+
+def hides_gpus_on_purpose(case: Examination) -> bool:
+    backends = list(filter(case.concerns, vendors_backends(case.machine)))
+    return bool(backends) and all(
+        backend.hides_all_on_purpose(case.machine, case.program) for backend in backends
+    )
+
+
+def crashes_at_start(case: Examination) -> bool:
+    """Whether the program fails even if it gives no work to any GPU."""
+    machine, program = case.machine, case.program
+    if case.prediction.outcome != "fails":
+        return False
+    listings = (
+        b.list_devices(machine, program, machine.env) for b in backends_in_use(machine, program)
+    )
+    return not case.prediction.devices or any(
+        each.crashes or (each.loads_unused_devices and any(d.loads is False for d in each.devices))
+        for each in listings
+    )
+
+
+def gpus_given_work(case: Examination, args: LlamaArgs, usual: Prediction) -> set[int] | None:
+    """The GPUs that llama.cpp's options choose. None if they leave the usual choice as it is."""
+    named, used = named_gpus(case, args), [device.gpu for device in usual.used]
+    mains = args.trials(MAIN_GPU) or ["0"]
+    if set(args.trials(SPLIT_MODE)) == {"none"} and args.device_lists == ["auto"]:
+        kept = {gpu for position, gpu in enumerate(used) if str(position) in mains}
+        return {*named, *kept} if kept else None
+    return {*named, *(used if "auto" in args.device_lists else ())} if named else None
+
+
+def with_work_on(prediction: Prediction, gpus: Collection[int]) -> Prediction:
+    devices = tuple(replace(device, used=device.gpu in gpus) for device in prediction.devices)
+    return replace(prediction, devices=devices)
+
+
+def as_typed(
+    case: Examination, facts: Facts, args: LlamaArgs, plan: Plan | None
+) -> tuple[Prediction, list[Finding]]:
+    """The prediction and the findings for the launch with its options, but without a plan."""
+    program, usual = case.program, case.prediction
+    if not program or crashes_at_start(case):
+        return usual, case.findings
+    is_llama = program.uses_ggml and not program.guessed_for
+    asks_for_cpu = (is_llama and args.offloads_no_layers) or (
+        facts.command and hides_gpus_on_purpose(case)
+    )
+    if only_prints(case, facts, args) or (asks_for_cpu and usual.outcome == "cpu"):
+        return _without_gpus(case, is_certain=not program.guessed_for)
+    if not is_llama:
+        return usual, case.findings
+    if asks_for_other_devices(args):
+        return _without_gpus(case, is_certain=set(args.device_lists) == {"none"})
+    if missing := _missing_devices(case, args):
+        return _with_missing_devices(case, missing)
+    if args.offloads_no_layers and usual.outcome == "fails":
+        # Only a long prompt goes to the GPU, so the program may work.
+        return replace(usual, outcome="unknown"), list(map(as_warning, case.findings))
+    gpus = gpus_given_work(case, args, usual)
+    return _on_gpus(case, gpus, plan) if gpus and usual.devices else (usual, case.findings)
+
+
+def _without_gpus(case: Examination, *, is_certain: bool) -> tuple[Prediction, list[Finding]]:
+    program = case.program
+    is_certain = is_certain and not (program and (program.unread or program.unbound))
+    prediction = Prediction("cpu" if is_certain else "unknown", case.prediction.devices)
+    findings = [
+        replace(finding, severity="info", cure=NO_FIX)
+        if finding.id == "devices-hidden"
+        else finding
+        for finding in case.findings
+    ]
+    kept = [f for f in findings if f.severity == "info" or f.id == "not-checked"]
+    return with_work_on(prediction, ()), kept
+
+
+def _missing_devices(case: Examination, args: LlamaArgs) -> list[str]:
+    """The names in --device that the program will not know."""
+    if case.prediction.outcome == "unknown" or args.preset_file:
+        return []
+    from rocmdoctor.runtime.used_devices import listed_devices
+
+    known = {device.name.lower() for device in listed_devices(case.prediction)}
+    names = (name for each in args.device_lists for name in re.split(r"[,/]", each))
+    return [name for name in names if DEVICE_NAME.fullmatch(name) and name.lower() not in known]
+
+
+def _with_missing_devices(case: Examination, names: list[str]) -> tuple[Prediction, list[Finding]]:
+    prediction = replace(case.prediction, outcome="fails", error=f"invalid device: {names[0]}")
+    findings = case.findings
+    if not has_error(findings):
+        message = f"--device names {listing(names)}, but the program lists no such device."
+        fix = Fix.of("Start the program with --list-devices, and use one of the names it shows.")
+        findings = [Finding("devices-hidden", "error", message, cure=fix), *findings]
+    return with_work_on(prediction, ()), findings
+
+
+def _on_gpus(
+    case: Examination, gpus: set[int], plan: Plan | None
+) -> tuple[Prediction, list[Finding]]:
+    prediction = examined = with_work_on(case.prediction, gpus)
+    if failing := [device for device in prediction.used if device.loads is False]:
+        prediction = examined = replace(prediction, outcome="fails", error=failing[0].error)
+    else:
+        was_code_missing = any(device.loads is False for device in case.prediction.used)
+        if was_code_missing and all(device.loads for device in prediction.used):
+            prediction = replace(prediction, outcome="gpu", error=None)
+        examined = replace(prediction, devices=tuple(prediction.used))
+    findings = replace(case, prediction=examined, plan=plan).findings
+    return prediction, [f for f in findings if f.id != "igpu-selected" or f.severity == "error"]
