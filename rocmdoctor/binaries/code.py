@@ -55,6 +55,10 @@ def _bundles(blob: Blob, path: str, env: Mapping[str, str]) -> Iterable[Bundle]:
         return [Bundle("bare", (amdgpu.image_of(header),))]
     if header.machine == fatbin.CUBIN_MACHINE:
         return [Bundle("bare", (fatbin.cubin_image(header, sections.get(".note.nv.tkinfo")),))]
+    if not any(sections):
+        from rocmdoctor.binaries import sectionless
+
+        return sectionless.search(blob)
     return _bundles_in_sections(sections, path, env)
 
 

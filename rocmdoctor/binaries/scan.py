@@ -1,32 +1,67 @@
-"""The GPU code in files, folders and wheels."""
+"""The GPU code in files, folders and archives."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
+from rocmdoctor.binaries import elf, pe
+from rocmdoctor.binaries.archive_kinds import HEAD_BYTES, READABLE, kind_of
+from rocmdoctor.binaries.blob import open_blob
 from rocmdoctor.binaries.code import MAGICS, read_code
 from rocmdoctor.facts.errors import InputError, from_os_error
 from rocmdoctor.facts.program import CodeFile
 
-MAX_WHEEL_BYTES = 64 << 30
-# Real libraries compress to about a tenth of their size. Deflate can reach a factor of 1,032.
-MAX_EXPANSION = 250
-_SMALL_MEMBER_BYTES = 64 << 20
+_ARCHIVE_NAME = re.compile(r"(?i)\.(whl|zip|tar|tgz|tar\.(gz|xz|bz2|zst)|7z|deb|rpm|conda)$")
+_OTHER_BACKEND = re.compile(r"(?:lib)?ggml-(vulkan|sycl|opencl|metal)\.(?:so|dll|dylib)")
+_UNREAD_FORMATS = {
+    b"\xcf\xfa\xed\xfe": "it is a file for macOS",
+    b"\x03\x02\x23\x07": "it is a SPIR-V module",
+    b"BC\xc0\xde": "it is LLVM bitcode",
+    b"\x10\xff\x10\xad": "it was made by Clang's new offload driver",
+    b"version https://git-lfs": "it is only a Git LFS pointer to the real file",
+}
+
+
+class Unread(NamedTuple):
+    """A file that may have GPU code, in a form that rocmdoctor does not read."""
+
+    path: str
+    reason: str  # A clause in lower case.
+
 
 OnError = Callable[[InputError], None]
+OnUnread = Callable[[Unread], None]
 
 
 def _raise(error: InputError) -> None:
     raise error
 
 
-def scan(paths: Iterable[str | os.PathLike[str]], on_error: OnError = _raise) -> list[CodeFile]:
+def scan(
+    paths: Iterable[str | os.PathLike[str]],
+    on_error: OnError = _raise,
+    on_unread: OnUnread = lambda _unread: None,
+) -> list[CodeFile]:
     """The files that contain GPU code. If `on_error` does not raise, a bad file is skipped."""
     found: list[CodeFile | None] = []
     for path in (os.fspath(path) for path in paths):
-        for file in _files_under(path, on_error) if os.path.isdir(path) else [path]:
+        for file in files_under(path, on_error) if os.path.isdir(path) else [path]:
             try:
-                is_wheel = file.endswith((".whl", ".zip")) and os.path.isfile(file)
-                found += _scan_wheel(file, on_error) if is_wheel else [read_code(file, os.environ)]
+                with open_blob(file) as blob:
+                    head = blob.head(HEAD_BYTES)
+                kind = kind_of(head)
+                if kind in READABLE or (kind and file == path):
+                    found += _scan_archive(file, on_error, on_unread)
+                elif not kind and _ARCHIVE_NAME.search(file) and not head.startswith(MAGICS):
+                    raise InputError(
+                        f"{file} is named like an archive, but its content is something else.",
+                        fix="Download the file again.",
+                    )
+                elif file == path and head.startswith(b"#!"):
+                    on_unread(Unread(file, "it is a script, which may start another program"))
+                else:
+                    found.append(_read(file, file, head, on_unread))
             except InputError as error:
                 on_error(error)
             except OSError as error:
@@ -39,7 +74,7 @@ def _as_input_error(error: OSError) -> InputError:
     return InputError(finding.message, fix=finding.cure)
 
 
-def _files_under(folder: str, on_error: OnError) -> Iterator[str]:
+def files_under(folder: str, on_error: OnError = _raise) -> Iterator[str]:
     """Yields each file once. A file's own name is preferred to a symbolic link to it."""
     paths: list[str] = []
     for parent, _, names in os.walk(folder, onerror=lambda error: on_error(_as_input_error(error))):
@@ -48,39 +83,53 @@ def _files_under(folder: str, on_error: OnError) -> Iterator[str]:
     yield from sorted(by_file.values())
 
 
-def _scan_wheel(path: str, on_error: OnError) -> Iterator[CodeFile | None]:
+def _read(path: str, shown_as: str, head: bytes, on_unread: OnUnread) -> CodeFile | None:
+    """`path` is opened only if `head` shows a format that rocmdoctor reads."""
+    code = None
+    if head.startswith(MAGICS):
+        code = read_code(path, os.environ if path == shown_as else None, shown_as)
+    if not code and (reason := _why_unread(path, shown_as, head)):
+        on_unread(Unread(shown_as, reason))
+    return code
+
+
+def _why_unread(path: str, shown_as: str, head: bytes) -> str | None:
+    if kind := kind_of(head):
+        return f"it is an archive ({kind})"
+    if not head.startswith((elf.MAGIC, pe.MAGIC)):
+        return next((why for magic, why in _UNREAD_FORMATS.items() if head.startswith(magic)), None)
+    if backend := _OTHER_BACKEND.match(os.path.basename(shown_as)):
+        return f"its code is for {backend[1]}, and rocmdoctor lists only HIP and CUDA code"
+    if not head.startswith(elf.MAGIC):
+        return None
+    with open_blob(path, shown_as) as blob:
+        if not (header := elf.read_header(blob)):
+            return "it is not a 64-bit little-endian ELF file"
+        sections = elf.read_sections(blob, header)
+    if not any(sections):
+        return "it has no section headers, so it may be packed or may keep its code in other files"
+    if ".llvm.offloading" in sections:
+        return "it was made by Clang's new offload driver"
+    return None
+
+
+def _scan_archive(path: str, on_error: OnError, on_unread: OnUnread) -> Iterator[CodeFile | None]:
     import shutil
     import tempfile
-    import zipfile
-    import zlib
 
-    archive_errors = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
-    try:
-        with zipfile.ZipFile(path) as wheel, tempfile.TemporaryDirectory() as folder:
-            unpacked_size = sum(member.file_size for member in wheel.infolist())
-            max_size = max(os.path.getsize(path) * MAX_EXPANSION, _SMALL_MEMBER_BYTES)
-            if unpacked_size > min(max_size, MAX_WHEEL_BYTES):
-                raise InputError(
-                    f"{path} is too large to read: it would unpack to {unpacked_size:,} bytes. "
-                    f"The limits are {MAX_WHEEL_BYTES >> 30} GiB and {MAX_EXPANSION} times "
-                    "the size of the file."
-                )
-            # A name in the archive could lead outside the folder, so a fixed name is used.
-            copy = os.path.join(folder, "member")
-            for member in wheel.infolist():
-                if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                    raise InputError(f"{path} uses a compression method that wheels do not use.")
-                with wheel.open(member) as stream:
-                    if not (start := stream.read(32)).startswith(MAGICS):
-                        continue
-                    with open(copy, "wb") as file:
-                        file.write(start)
-                        shutil.copyfileobj(stream, file, 1 << 20)
-                try:
-                    yield read_code(copy, shown_as=f"{path}/{member.filename}")
-                except InputError as error:
-                    on_error(error)
-    except archive_errors as error:
-        raise InputError(
-            f"{path} is truncated or corrupt: {error}.", fix="Download the file again."
-        ) from error
+    from rocmdoctor.binaries.archives import open_archive
+
+    with tempfile.TemporaryDirectory() as folder, open_archive(path) as members:
+        # A name in the archive could lead outside the folder, so a fixed name is used.
+        copy = os.path.join(folder, "member")
+        for member in members:
+            if not member.stream:
+                continue
+            if (head := member.stream.read(HEAD_BYTES)).startswith(MAGICS):
+                with open(copy, "wb") as file:
+                    file.write(head)
+                    shutil.copyfileobj(member.stream, file, 1 << 20)
+            try:
+                yield _read(copy, f"{path}/{member.name.removeprefix('./')}", head, on_unread)
+            except InputError as error:
+                on_error(error)

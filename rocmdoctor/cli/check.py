@@ -1,7 +1,7 @@
 """rocmdoctor check: predicts what a program will do, and shows each problem with its fix."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
@@ -14,7 +14,6 @@ from rocmdoctor.cli.options import (
     Gpus,
     Json,
     Markdown,
-    ProgramName,
     Root,
     Snapshots,
     require_linux,
@@ -22,8 +21,11 @@ from rocmdoctor.cli.options import (
 )
 from rocmdoctor.facts.errors import InputError
 from rocmdoctor.facts.finding import has_error
+from rocmdoctor.facts.targets import parse_targets, target_order
 
 if TYPE_CHECKING:
+    from rocmdoctor.cli.check_archive import Archive
+    from rocmdoctor.cli.check_report import Format
     from rocmdoctor.facts.launch import Launch
 
 EXAMPLES = (
@@ -31,12 +33,12 @@ EXAMPLES = (
     "rocmdoctor check llama-server --model model.gguf",
     "rocmdoctor check -- llama-server -m model.gguf -c 8192 -fa on",
     "rocmdoctor check llama-server --live",
+    "rocmdoctor check release.tar.gz --target gfx1030,gfx1100",
     "rocmdoctor check llama-server --markdown",
     "rocmdoctor check --from snapshots/",
 )
 COMMAND_CLASS = CheckArguments
 
-_TRIAL_SECONDS = 45
 _MAX_TRIAL_SECONDS = 86400
 
 
@@ -49,7 +51,15 @@ def _model_option(*names: str, purpose: str) -> "typer.models.OptionInfo":
 
 def command(
     typed: typer.Context,
-    program: ProgramName = None,
+    program: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="PROGRAM",
+            help="Give a program, a library, a folder or an archive. You can add options of"
+            " llama.cpp, or write a whole command line after --. If you give no program,"
+            " rocmdoctor uses the installed rocBLAS.",
+        ),
+    ] = None,
     model: Annotated[
         Path | None,
         typer.Option(
@@ -91,7 +101,16 @@ def command(
         typer.Option(
             "--timeout",
             metavar="SECONDS",
-            help=f"Set how long --live waits for the program. The default is {_TRIAL_SECONDS}.",
+            help="Set how long --live waits for the program. The default is 45, or 100 for Vulkan.",
+        ),
+    ] = None,
+    targets: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--target",
+            metavar="T,...",
+            help="Check that the program has code for each of these targets, such as"
+            " gfx1100,sm_86. This needs no GPU.",
         ),
     ] = None,
     gpus: Gpus = None,
@@ -118,15 +137,25 @@ def command(
     markdown: Markdown = False,
 ) -> None:
     """Check whether a program will run on the GPU, and how to fix it."""
-    from rocmdoctor.cli.check_launch import facts_for_snapshots, facts_of, launch_of, verdict_of
+    from rocmdoctor.cli.check_archive import opened_archive
+    from rocmdoctor.cli.check_launch import (
+        facts_for_snapshots,
+        facts_of,
+        is_folder,
+        launch_of,
+        verdict_of,
+    )
     from rocmdoctor.cli.check_report import Format, report
     from rocmdoctor.launch.reader import Reader
 
     words: ProgramWords = typed.obj or ProgramWords()
+    settings = {"-c": context, "-ngl": layers, "-ctk": key_type, "-ctv": value_type}
+    sizes = tuple(word for name, value in settings.items() if value for word in (name, value))
+    options = (*words.options, *sizes)
     require_one_format(as_json, markdown)
-    modes = {"--live": live, "--root": root, "--from": snapshots}
-    if len(given := [name for name, value in modes.items() if value]) > 1:
-        raise InputError(f"{given[0]} and {given[1]} cannot be used together.")
+    _require_at_most_one({"--live": live, "--root": root, "--from": snapshots, "--target": targets})
+    for name, value in {"--gpu": gpus, "--model": model, "".join(options[:1]): options}.items():
+        _require_at_most_one({"--target": targets, name: value})
     if timeout is not None and not (live and 0 < timeout <= _MAX_TRIAL_SECONDS):
         raise InputError(
             f"--timeout needs --live, and a number of seconds from 1 to {_MAX_TRIAL_SECONDS}."
@@ -135,45 +164,65 @@ def command(
         require_linux(
             "Checking a program's files" if snapshots else "Without --from, 'rocmdoctor check'"
         )
-    settings = {"-c": context, "-ngl": layers, "-ctk": key_type, "-ctv": value_type}
-    sizes = tuple(word for name, value in settings.items() if value for word in (name, value))
-    launch = launch_of(os.environ, program, str(model) if model else None, sizes, words)
-    launch = launch._replace(gpus=tuple(gpus or ()))
-
-    if snapshots and (len(snapshots) > 1 or snapshots[0].is_dir()):
-        _check_fleet(snapshots, launch, allow_risky, as_json, markdown)
-    if snapshots:
-        from rocmdoctor.snapshots.files import read_snapshot
-
-        (facts,) = facts_for_snapshots([read_snapshot(snapshots[0])], launch)
-    else:
-        facts = facts_of(launch, Reader(root=root, thorough=verbose))
-    verdict = verdict_of(facts, (*words.options, *sizes), allow_risky)
-    trials = None
-    if live:
-        from rocmdoctor.measure.live.report import try_and_compare
-
-        verdict, trials = try_and_compare(facts, verdict, timeout or _TRIAL_SECONDS)
+    wanted = parse_targets(",".join(targets)) if targets else ()
     form = Format(as_json, markdown, why, verbose)
+
+    with opened_archive(program) as archive:
+        if wanted:
+            from rocmdoctor.cli.check_targets import check_targets
+
+            subject: Launch | str = launch_of(os.environ, program, None, (), words)
+            if program and (archive or is_folder(program, os.environ)):
+                subject = archive.folder if archive else program
+            output.finish(check_targets(wanted, subject, archive, form, allow_risky=allow_risky))
+        program = archive.subject() if archive else program
+        launch = launch_of(os.environ, program, str(model) if model else None, sizes, words)
+        launch = launch._replace(gpus=tuple(gpus or ()))
+        if snapshots and (len(snapshots) > 1 or snapshots[0].is_dir()):
+            _check_fleet(snapshots, launch, archive, allow_risky, form)
+        if snapshots:
+            from rocmdoctor.snapshots.files import read_snapshot
+
+            (facts,) = facts_for_snapshots([read_snapshot(snapshots[0])], launch)
+        else:
+            facts = facts_of(launch, Reader(root=root, thorough=verbose))
+        if archive:
+            facts = archive.with_notes(facts)
+        verdict, trials = verdict_of(facts, options, allow_risky), None
+        if live:
+            from rocmdoctor.measure.live.report import try_and_compare
+
+            verdict, trials = try_and_compare(facts, verdict, timeout)
+    if archive:
+        verdict = archive.with_own_paths(verdict)
     report(verdict, trials, form, has_model=facts.model is not None)
     output.finish(verdict.findings)
 
 
+def _require_at_most_one(options: Mapping[str, object]) -> None:
+    if len(given := [name for name, value in options.items() if value]) > 1:
+        raise InputError(f"{given[0]} and {given[1]} cannot be used together.")
+
+
 def _check_fleet(
-    paths: Sequence[Path], launch: "Launch", allow_risky: bool, as_json: bool, markdown: bool
+    paths: Sequence[Path],
+    launch: "Launch",
+    archive: "Archive | None",
+    allow_risky: bool,
+    form: "Format",
 ) -> NoReturn:
     from rocmdoctor.backends.table import vendors_backends
     from rocmdoctor.checks.fleet import Assessor
     from rocmdoctor.cli.check_launch import facts_for_snapshots
     from rocmdoctor.cli.fleet_view import report_fleet
-    from rocmdoctor.facts.targets import target_order
     from rocmdoctor.runtime.build_targets import targets_to_build
     from rocmdoctor.snapshots.folders import read_usable_snapshots
 
     snapshots, unread_files = read_usable_snapshots(paths)
     assessor, verdicts, targets = Assessor(allow_risky), {}, set[str]()
     for stored, facts in zip(snapshots, facts_for_snapshots(snapshots, launch), strict=True):
-        verdicts[stored.label] = assessor.assess(facts)
+        verdict = assessor.assess(archive.with_notes(facts) if archive else facts)
+        verdicts[stored.label] = archive.with_own_paths(verdict) if archive else verdict
         for backend in vendors_backends(stored.machine):
             blas = stored.installed or stored.program
             targets.update(targets_to_build(stored.machine, blas, backend, allow_risky=allow_risky))
@@ -181,8 +230,8 @@ def _check_fleet(
         verdicts,
         sorted(targets, key=target_order),
         unread_files,
-        as_json=as_json,
-        markdown=markdown,
+        as_json=form.as_json,
+        markdown=form.markdown,
     )
     if has_error(unread_files.values()):
         raise typer.Exit(InputError.status)

@@ -1,7 +1,6 @@
 """rocmdoctor inspect: lists the GPU code in files."""
 
 import os
-import re
 import sys
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,6 +13,7 @@ from rocmdoctor.facts.finding import Finding
 from rocmdoctor.facts.launch import Launch
 
 if TYPE_CHECKING:
+    from rocmdoctor.binaries.scan import Unread
     from rocmdoctor.facts.program import CodeFile
 
 EXAMPLES = (
@@ -21,6 +21,7 @@ EXAMPLES = (
     "rocmdoctor inspect build/bin",
     "rocmdoctor inspect llama_cpp_python-*.whl --json",
 )
+_MAX_UNREAD_SHOWN = 5
 
 
 def command(
@@ -28,8 +29,8 @@ def command(
         list[str],
         typer.Argument(
             metavar="PATH...",
-            help="Give programs, libraries, folders or wheels. For a program, rocmdoctor also"
-            " inspects the libraries that the program loads.",
+            help="Give programs, libraries, folders, wheels or archives. For a program, rocmdoctor"
+            " also inspects the libraries that the program loads.",
         ),
     ],
     as_json: Json = False,
@@ -40,18 +41,12 @@ def command(
 
     failures: list[InputError] = []
     notes: list[Finding] = []
+    unread: list[Unread] = []
     found: dict[str, CodeFile] = {}
     for path in map(_find_path, paths):
-        has_archive_name = re.search(r"\.(a|tar|tgz|gz|xz|bz2|zst|7z|deb|rpm|conda)$", path)
-        if has_archive_name and os.path.isfile(path):
-            failures.append(
-                InputError(
-                    f"{path} is a kind of archive that rocmdoctor cannot read. Only wheels and zip"
-                    " files are supported.",
-                    fix="Unpack the archive, then inspect the folder.",
-                )
-            )
-        for file in scan([path, *_libraries_loaded_by(path, notes)], failures.append):
+        for file in scan(
+            [path, *_libraries_loaded_by(path, notes)], failures.append, unread.append
+        ):
             found.setdefault(os.path.realpath(file.path), file)
     findings = [*(failure.finding for failure in failures), *notes]
     findings += [
@@ -63,21 +58,24 @@ def command(
         for file in found.values()
         if not file.target_counts
     ]
-    if not found and any(os.path.isdir(p) or p.endswith((".whl", ".zip", ".o")) for p in paths):
-        message = (
-            "rocmdoctor does not read static libraries. It also does not read object files that"
-            " were compiled for LTO or with the new offload driver."
-        )
-        findings.append(Finding("not-checked", "info", message))
+    if unread:
+        findings.append(_unread_finding(unread, is_beside_code=bool(found)))
     if as_json:
         from rocmdoctor.cli.json_output.inspect import inspect_json
 
         output.write_json(inspect_json(found.values(), findings))
     else:
-        if found or not failures:
+        if found or not findings:
             show_code(list(found.values()))
         output.show_findings(findings, stderr=True)
     raise typer.Exit(InputError.status if failures else 0)
+
+
+def _unread_finding(unread: "list[Unread]", *, is_beside_code: bool) -> Finding:
+    named = [f"{each.path}: {each.reason}" for each in unread[:_MAX_UNREAD_SHOWN]]
+    files = "one file" if len(unread) == 1 else f"{len(unread)} files"
+    message = f"rocmdoctor could not read {files} that may contain GPU code."
+    return Finding("not-checked", "info" if is_beside_code else "warning", message, tuple(named))
 
 
 def _find_path(name: str) -> str:

@@ -1,7 +1,10 @@
 """Reads files that are written by hand from each format's specification, and damaged files."""
 
+import gzip
+import io
 import os
 import struct
+import tarfile
 import zipfile
 
 import pytest
@@ -12,6 +15,7 @@ import rocmdoctor
 from rocmdoctor.api import InputError
 from rocmdoctor.binaries.code import read_code
 from tests import formats
+from tests.binaries.containers import pe_with
 from tests.support import doctor
 
 
@@ -146,3 +150,73 @@ def test_a_folder_without_readable_gpu_code_gives_not_checked(write_file):
     assert doctor("inspect", write_file(b"!<arch>\n", "lib/x.a").parent, "--json").ids == [
         "not-checked"
     ]
+
+
+def tar_of(data):
+    entry = tarfile.TarInfo("./lib.so")
+    entry.size = len(data)
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as archive:
+        archive.addfile(entry, io.BytesIO(data))
+    return buffer.getvalue()
+
+
+def zip_of(data):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr("lib.so", data)
+    return buffer.getvalue()
+
+
+def without_section_headers(elf):
+    return elf[:40] + bytes(8) + elf[48:60] + bytes(4) + elf[64:]
+
+
+CODE = formats.plain_bundle("gfx1030")
+LIBRARY = formats.elf_with({".hip_fatbin": CODE})
+CONTAINERS = {
+    "A.ZIP": zip_of(LIBRARY),
+    "a.zip.1": zip_of(LIBRARY),
+    "a.tar.gz": gzip.compress(tar_of(LIBRARY)),
+    "a.zip": tar_of(LIBRARY),
+    "lib.so.gz": gzip.compress(LIBRARY),
+    "stripped": without_section_headers(LIBRARY),
+    "long-name.dll": pe_with(".hip_fatbin", CODE),
+}
+
+
+@pytest.mark.parametrize("name", CONTAINERS)
+def test_code_is_found_whatever_holds_it(write_file, name):
+    (file,) = rocmdoctor.inspect(write_file(CONTAINERS[name], name))
+    assert file.targets == ("gfx1030",)
+
+
+@pytest.mark.parametrize(
+    ("section", "code"),
+    [
+        (".nv_fatbin", formats.fatbin(formats.fatbin_entry(2, 86)) * 3),
+        (".hip_fatbin", formats.section_of(*[formats.compressed_bundle(CODE, 3), CODE] * 20)),
+        (".hip_fatbin", formats.plain_bundle("gfx900", payload=formats.code_object() + CODE)),
+    ],
+    ids=["cuda", "many", "magic in the payload"],
+)
+def test_a_file_without_section_headers_gives_the_same_result(write_file, section, code):
+    whole = formats.elf_with({".rodata": b"CCOB, __CLANG_OFFLOAD_BUNDLE__\0", section: code})
+    stripped = write_file(without_section_headers(whole), "stripped")
+    assert read_code(stripped).bundles == read_code(write_file(whole)).bundles
+
+
+UNREADABLE = {
+    "a.7z": b"7z\xbc\xaf\x27\x1c" + bytes(64),
+    "page.tar.gz": b"<html>Not Found</html>",
+    "nested.zip": zip_of(zip_of(LIBRARY)),
+    "cut.tar": tar_of(b"x")[:1024],
+    "bomb.tar.gz": gzip.compress(tar_of(bytes(70 << 20))),
+    "start.sh": b"#!/bin/sh\n",
+    "libggml-vulkan.so": formats.elf_with({".rodata": b""}),
+    "packed": without_section_headers(formats.elf_with({".text": b""})),
+}
+
+
+@pytest.mark.parametrize("name", UNREADABLE)
+def test_what_was_not_read_is_never_said_to_have_no_code(write_file, name):
+    result = doctor("inspect", write_file(UNREADABLE[name], name))
+    assert result.stdout == "" and ("not-checked" in result.stderr or result.returncode == 2)

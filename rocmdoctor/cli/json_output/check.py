@@ -9,12 +9,14 @@ from rocmdoctor.checks.verdict import Verdict
 from rocmdoctor.cli.json_output.common import SCHEMA, OutputJson, findings_json
 from rocmdoctor.cli.json_output.inspect import FileJson, file_json
 from rocmdoctor.cli.json_output.model import ModelJson, model_json
+from rocmdoctor.facts.finding import Finding
 from rocmdoctor.facts.machine import Gpu, Machine, Vendor
 from rocmdoctor.facts.outcomes import Outcome, Plan, Prediction, Rejection
 from rocmdoctor.facts.program import Program
 from rocmdoctor.runtime.used_devices import UsedDevice, used_devices
 
 if TYPE_CHECKING:
+    from rocmdoctor.checks.target_gate import Coverage
     from rocmdoctor.measure.live.observation import Observation
     from rocmdoctor.measure.live.report import Trials
 
@@ -106,7 +108,7 @@ class VerdictJson(OutputJson):
     plan: PlanJson | None
 
 
-class CheckJson(VerdictJson):
+class OneMachineJson(VerdictJson):
     """A model adds the field `model`, --why adds `rejected`, and --verbose adds `sources`.
 
     --live adds `live`, and `live_with_plan` if the plan was tried too.
@@ -117,6 +119,41 @@ class CheckJson(VerdictJson):
     live_with_plan: NotRequired[LiveJson]
     rejected: NotRequired[list[RejectionJson]]
     sources: NotRequired[list[SourceJson]]
+
+
+class TargetJson(TypedDict):
+    target: str
+    covered: bool
+    override: dict[str, str]
+
+
+class TargetsJson(OutputJson):
+    """check --target"""
+
+    program: ProgramJson
+    targets: list[TargetJson]
+    left_to_system: list[str]
+
+
+CheckJson = OneMachineJson | TargetsJson
+
+
+def targets_json(
+    program: Program,
+    rows: "Iterable[Coverage]",
+    left_to_system: Iterable[str],
+    findings: Iterable[Finding],
+) -> TargetsJson:
+    return TargetsJson(
+        schema=SCHEMA,
+        program=_program_json(program),
+        targets=[
+            TargetJson(target=row.target, covered=row.is_covered, override=dict(row.override))
+            for row in rows
+        ],
+        left_to_system=[*left_to_system],
+        findings=findings_json(findings),
+    )
 
 
 def verdict_json(verdict: Verdict) -> VerdictJson:
@@ -147,8 +184,8 @@ def check_json(
     *,
     has_model: bool,
     with_sources: bool,
-) -> CheckJson:
-    fields = cast(CheckJson, verdict_json(verdict))
+) -> OneMachineJson:
+    fields = cast(OneMachineJson, verdict_json(verdict))
     if has_model:
         fields["model"] = model_json(verdict.model) if verdict.model else None
     if trials:

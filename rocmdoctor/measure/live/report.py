@@ -18,6 +18,8 @@ from rocmdoctor.runtime.used_devices import used_devices
 from rocmdoctor.system.results import Completed
 from rocmdoctor.text.wording import listing, printable
 
+_SECONDS = 45
+_SECONDS_WITH_SHADERS = 100  # A Vulkan driver compiles each kernel when it is first used.
 _QUOTED_LINES = 4
 # A trial on the GPU disproves these findings. It cannot disprove those about the user's model,
 # about wrong results, or about a crash or a hang that happens only sometimes.
@@ -34,11 +36,15 @@ class Trials(NamedTuple):
     with_plan: Observation | None = None  # None if the plan was not tried.
 
 
-def try_and_compare(facts: Facts, verdict: Verdict, seconds: float) -> tuple[Verdict, Trials]:
+def try_and_compare(
+    facts: Facts, verdict: Verdict, seconds: float | None
+) -> tuple[Verdict, Trials]:
     """Returns the verdict with the findings that hold after the trials, and those trials.
 
     The launch is tried as it is, so that the outcome can be compared with the prediction's.
     """
+    compiles_shaders = bool(facts.program and facts.program.other_backends)
+    seconds = seconds or (_SECONDS_WITH_SHADERS if compiles_shaders else _SECONDS)
     seen = try_launch(facts, verdict, (), verdict.prediction, seconds)
     findings = _merged_findings(seen, facts, verdict, seconds)
     plan = verdict.plan

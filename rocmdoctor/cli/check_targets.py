@@ -1,0 +1,122 @@
+"""`check --target`: says whether a program, a folder or an archive covers each target."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+from rocmdoctor.checks.target_gate import Coverage, gate
+from rocmdoctor.cli import output
+from rocmdoctor.cli.check_archive import Archive
+from rocmdoctor.cli.check_report import Format
+from rocmdoctor.facts.errors import InputError
+from rocmdoctor.facts.finding import Finding, has_error, worst_first
+from rocmdoctor.facts.fix import Fix
+from rocmdoctor.facts.launch import Launch
+from rocmdoctor.facts.library_owners import vendor_of
+from rocmdoctor.facts.variables import variables_with
+from rocmdoctor.launch.releases import Release, read_installed, read_release
+from rocmdoctor.text.shells import shell_line
+from rocmdoctor.text.wording import listing
+
+
+def check_targets(
+    targets: Sequence[str],
+    subject: Launch | str,
+    archive: Archive | None,
+    form: Format,
+    *,
+    allow_risky: bool,
+) -> list[Finding]:
+    """`subject` is a folder, or a launch that uses this machine's libraries. Prints the result."""
+    if isinstance(subject, str):
+        release, env = read_release(subject), {}
+    else:
+        release, env = _installed(subject), variables_with("outside-files", subject.env)
+    notes = [*_notes(release)]
+    if archive:
+        release, notes = archive.with_own_paths(release), [*archive.notes, *notes]
+    rows, findings = gate(release.program, targets, env, allow_risky=allow_risky)
+    findings = worst_first([*findings, *notes])
+    if form.as_json:
+        from rocmdoctor.cli.json_output.check import targets_json
+
+        output.write_json(targets_json(release.program, rows, release.left_to_system, findings))
+    elif form.markdown:
+        from rocmdoctor.cli.markdown import Facts, Table, finding_blocks, write_report
+
+        write_report([Facts(_lines(release)), Table(_table(rows)), *finding_blocks(findings)])
+    else:
+        _show(release, rows, findings)
+    return findings
+
+
+def _installed(launch: Launch) -> Release:
+    program = read_installed(launch)
+    if not program or program.guessed_for:
+        raise InputError(
+            "--target needs a program whose GPU code rocmdoctor can see.",
+            fix="Give the path of the real program, or its folder, or an archive.",
+        )
+    return Release(program)
+
+
+def _notes(release: Release) -> Iterator[Finding]:
+    if gpu_libraries := [
+        name
+        for name in release.left_to_system
+        if vendor_of(name) == "amd" or name.startswith("libggml")
+    ]:
+        message = (
+            f"The system must provide {listing(gpu_libraries)}, so rocmdoctor did not check "
+            "whether those libraries and their Tensile files cover the targets."
+        )
+        fix = Fix.of("To check them too, run rocmdoctor check on the machine that has the GPU.")
+        yield Finding("not-checked", "warning", message, cure=fix)
+    if release.off_search_path:
+        message = (
+            f"The program does not find its own {listing(release.off_search_path[:5])}, unless "
+            "the user adds their folder to LD_LIBRARY_PATH."
+        )
+        fix = Fix.of("Link the program with a RUNPATH that starts with $ORIGIN.")
+        yield Finding("library-not-found", "warning", message, cure=fix)
+    if not release.is_linked:
+        message = (
+            "rocmdoctor found no single Linux program, so it checked all files with GPU code "
+            "together. It did not check whether a library is missing."
+        )
+        yield Finding("not-checked", "warning", message)
+
+
+def _lines(release: Release) -> list[tuple[str, str]]:
+    program = release.program
+    files = [os.path.basename(file.path) for file in program.code]
+    files += ["the Tensile files"] if program.rocblas else []
+    lines = [("File", program.path), ("Checked", listing(files))]
+    if release.left_to_system:
+        lines.append(("System", f"It must provide {listing(release.left_to_system)}."))
+    return lines
+
+
+def _table(rows: Sequence[Coverage]) -> list[list[str]]:
+    def answer(row: Coverage) -> str:
+        if row.override and not row.is_covered:
+            return f"no (it runs only with {shell_line([], row.override)})"
+        return "yes" if row.is_covered else "no"
+
+    return [["target", "covered"], *([row.target, answer(row)] for row in rows)]
+
+
+def _show(release: Release, rows: Sequence[Coverage], findings: Sequence[Finding]) -> None:
+    from rocmdoctor.cli.verdict_view import Conclusion, show_conclusion
+
+    for label, text in _lines(release):
+        output.paragraph(text, (f"{label:<8}", "bold"))
+    output.line()
+    output.table(_table(rows))
+    output.line()
+    output.show_findings(findings)
+    if not has_error(findings):
+        if findings:
+            output.line()
+        is_certain = all(f.id not in ("not-checked", "library-not-found") for f in findings)
+        text = f"The files that were checked cover {listing(row.target for row in rows)}."
+        show_conclusion(Conclusion(text, is_certain))
