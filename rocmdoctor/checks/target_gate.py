@@ -12,11 +12,16 @@ from rocmdoctor.facts.finding import Finding, has_error, worst_first
 from rocmdoctor.facts.fix import Fix
 from rocmdoctor.facts.launch import Facts
 from rocmdoctor.facts.machine import Gpu, Machine
-from rocmdoctor.facts.program import Program
+from rocmdoctor.facts.program import HipRuntime, Program
 from rocmdoctor.facts.targets import SPIRV, chips, generics
 from rocmdoctor.text.wording import listing
 
 _ABOUT_MISSING_CODE = ("binary-missing-arch", "blas-missing-arch", "cpu-only-build")
+_LAST_HIP_RELEASES = {
+    "libamdhip64.so.5": "5.7",
+    "libamdhip64.so.6": "6.4",
+    "libamdhip64.so.7": "7.14",
+}
 
 
 class Coverage(NamedTuple):
@@ -31,14 +36,13 @@ def gate(
     """`env` has the variables that chose the program's files. Each gap has an error."""
     rows, targets_of_finding = [], dict[Finding, list[str]]()
     for target in targets:
-        verdicts = [
-            assess(Facts(machine, program), allow_risky=allow_risky)
-            for machine in _machines(target, env)
-        ]
-        findings = [finding for verdict in verdicts for finding in _findings(verdict, target)]
-        if target == SPIRV:
-            findings = [*_lacking_spirv(program)]
-        override = _override(verdicts[0]) if len(verdicts) == 1 else {}
+        findings, override = [*_lacking_spirv(program)] if target == SPIRV else [], {}
+        for machine in _machines(target, env):
+            verdict = assess(Facts(machine, program), allow_risky=allow_risky)
+            findings += _findings(verdict, target)
+            if has_error(findings):
+                override = _override(verdict)
+                break
         rows.append(Coverage(target, not has_error(findings), override))
         for finding in dict.fromkeys(findings):
             targets_of_finding.setdefault(finding, []).append(target)
@@ -46,6 +50,17 @@ def gate(
         replace(finding, message=f"{listing(names)}: {finding.message}")
         for finding, names in targets_of_finding.items()
     )
+
+
+def with_system_hip(program: Program, left_to_system: Sequence[str]) -> Program:
+    """If the system provides HIP, the last release with the needed number is assumed."""
+    names = [name for name in left_to_system if name in _LAST_HIP_RELEASES]
+    formats = {bundle.format for file in program.code for bundle in file.bundles}
+    if not names and formats & {"ccob3", "kpack"}:  # Only ROCm 7 writes these formats.
+        names = ["libamdhip64.so.7"]
+    if program.hip or not names:
+        return program
+    return replace(program, hip=HipRuntime(names[0], _LAST_HIP_RELEASES[names[0]]))
 
 
 def _machines(target: str, env: Mapping[str, str]) -> Iterator[Machine]:
@@ -91,7 +106,7 @@ def _for_release(finding: Finding, verdict: Verdict, target: str) -> Finding:
     message = finding.message
     if verdict.plan and _override(verdict):
         message += (
-            f" It would run if the user {describe_changes(verdict.plan.changes)}, but an override "
+            f" It runs if rocmdoctor run {describe_changes(verdict.plan.changes)}, but an override "
             "does not count as coverage."
         )
     if finding.id == "blas-missing-arch":

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 
-from rocmdoctor.checks.target_gate import Coverage, gate
+from rocmdoctor.checks.target_gate import Coverage, gate, with_system_hip
 from rocmdoctor.cli import output
 from rocmdoctor.cli.check_archive import Archive
 from rocmdoctor.cli.check_report import Format
@@ -34,7 +34,8 @@ def check_targets(
     notes = [*_notes(release)]
     if archive:
         release, notes = archive.with_own_paths(release), [*archive.notes, *notes]
-    rows, findings = gate(release.program, targets, env, allow_risky=allow_risky)
+    program = with_system_hip(release.program, release.left_to_system)
+    rows, findings = gate(program, targets, env, allow_risky=allow_risky)
     findings = worst_first([*findings, *notes])
     if form.as_json:
         from rocmdoctor.cli.json_output.check import targets_json

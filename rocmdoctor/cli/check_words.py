@@ -3,15 +3,14 @@
 typer cannot do this. It would read llama.cpp's -hf as -h, and its -mg as -m with the value g.
 """
 
-import functools
 import re
 from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rocmdoctor.apps.llama_cpp.arguments import TEXT_OPTIONS
+from rocmdoctor.apps.llama_cpp.option_names import TAKES_VALUE
 from rocmdoctor.cli.help import PlainArguments
-from rocmdoctor.data import load_rows
 from rocmdoctor.facts.errors import InputError
 from rocmdoctor.facts.fix import Command, Fix
 from rocmdoctor.text.wording import file_name, listing
@@ -39,18 +38,6 @@ class CheckArguments(PlainArguments):
             takes_value = {name: not option.is_flag for option in options for name in option.opts}
             args, ctx.obj = _separate(args, takes_value)
         return super().parse_args(ctx, args)
-
-
-class _Options(NamedTuple):
-    takes_value: bool
-    names: str
-
-
-@functools.cache
-def _llama_options() -> dict[str, bool]:
-    """For each option of llama.cpp, whether it takes a value."""
-    rows = load_rows("llama_options", "options", _Options)
-    return {name: row.takes_value for row in rows for name in row.names.split()}
 
 
 def _separate(words: Sequence[str], own: Mapping[str, bool]) -> tuple[list[str], ProgramWords]:
@@ -83,12 +70,12 @@ def _take_llama_option(word: str, waiting: deque[str], own: Mapping[str, bool]) 
     name, is_joined, value = word.partition("=")
     if name.startswith("--"):
         name = name.replace("_", "-")
-    if name not in _llama_options():
+    if name not in TAKES_VALUE:
         raise _unknown_option(name, own)
     if is_joined:
         return [name, value]
     following = waiting[0] if waiting else "--"
-    if not _llama_options()[name]:
+    if not TAKES_VALUE[name]:
         has_value = following in ("0", "1")  # llama-bench wants a value for each switch.
     else:
         has_value = following != "--" and (name in TEXT_OPTIONS or not _OPTION.fullmatch(following))
@@ -102,7 +89,7 @@ def _unknown_option(name: str, own: Mapping[str, bool]) -> InputError:
     import difflib
 
     similar = difflib.get_close_matches(name, own, n=2) or difflib.get_close_matches(
-        name, _llama_options(), n=2, cutoff=0.8
+        name, TAKES_VALUE, n=2, cutoff=0.8
     )
     return InputError(
         f"{name} is not an option of 'rocmdoctor check', or a known option of llama.cpp.",

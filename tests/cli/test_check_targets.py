@@ -110,6 +110,14 @@ def test_a_library_that_is_left_to_the_system_is_named_and_not_judged(cc, releas
     assert "\nok " not in doctor("check", release, "--target", "gfx1030").stdout
 
 
+def test_the_code_of_a_new_rocm_is_not_judged_by_the_rules_of_an_old_one(cc, tmp_path):
+    hip = link(cc, tmp_path / "system/libamdhip64.so.7")
+    code = formats.compressed_bundle(formats.plain_bundle("gfx1201"), 3)
+    link(cc, tmp_path / "release/llama-cli", hip, code=code)
+    result = doctor("check", tmp_path / "release", "--target", "gfx1201", "--json")
+    assert (result.returncode, covered(result)) == (0, {"gfx1201": True})
+
+
 def test_cuda_code_is_checked_without_nvidias_driver(cc, tmp_path):
     driver = link(cc, tmp_path / "stubs/libcuda.so.1")
     code = formats.fatbin(formats.fatbin_entry(2, 86), formats.fatbin_entry(1, 90))

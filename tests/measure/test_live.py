@@ -13,11 +13,14 @@ import pytest
 from rocmdoctor.measure.live.tiny_model import write_tiny_model
 from tests.support import doctor, is_gone, wait_until
 
-# Each of these replaces one function of HIP, so no file of the program shows the fault.
+# These libraries are preloaded, so no file of the program shows what they do.
 SHIMS = {
-    "launch fails": "int hipLaunchKernel(void) { return 719; }",
+    "call fails": "int hipStreamSynchronize(void) { return 719; }",
     "no device": "int hipGetDeviceCount(int *count) { *count = 0; return 100; }",
     "hangs": "int pause(void); int hipStreamSynchronize(void) { for (;;) pause(); }",
+    "sets an override": "#include <stdlib.h>\n#include <string.h>\n"
+    "__attribute__((constructor)) static void set(int n, char **argv)"
+    ' { if (strstr(argv[0], "llama")) setenv("HSA_OVERRIDE_GFX_VERSION", "10.3.0", 1); }',
 }
 
 
@@ -27,11 +30,13 @@ def outcomes(result):
 
 @pytest.fixture
 def shim(cc, tmp_path):
+    """shim(NAME) returns shell code that adds the shim to the libraries that the lab preloads."""
+
     def build(name):
         path = tmp_path / "shim.so"
         command = [cc, "-shared", "-fPIC", "-xc", "-", "-o", path]
         subprocess.run(command, input=SHIMS[name], text=True, check=True)
-        return {"LD_PRELOAD": path}
+        return f'export LD_PRELOAD="$LD_PRELOAD {path}"'
 
     return build
 
@@ -88,29 +93,21 @@ def test_the_trial_reaches_rocblas_and_then_tries_the_plan(lab):
 
 
 @pytest.mark.parametrize("tool", ["llama-server", "llama-cli"])
-@pytest.mark.parametrize(("fault", "outcome"), [("launch fails", "fails"), ("no device", "cpu")])
+@pytest.mark.parametrize(("fault", "outcome"), [("call fails", "fails"), ("no device", "cpu")])
 def test_a_fault_that_no_file_shows_is_caught(lab, shim, tool, fault, outcome):
-    result = lab.doctor("gfx1100", "check", tool, "--live", "--json", env=shim(fault))
+    result = lab.doctor("gfx1100", "check", tool, "--live", "--json", before=shim(fault))
     assert (result.returncode, outcomes(result)) == (1, ("gpu", outcome))
 
 
 def test_a_hang_inside_hip_is_caught(lab, shim):
     words = ["llama-server", "--live", "--timeout", "5", "--json"]
-    result = lab.doctor("gfx1100", "check", *words, env=shim("hangs"))
+    result = lab.doctor("gfx1100", "check", *words, before=shim("hangs"))
     assert (result.returncode, outcomes(result), result.ids[0]) == (1, ("gpu", "fails"), "gpu-hang")
 
 
-def test_the_trial_also_wins_if_it_is_better_than_the_prediction(lab, cc, tmp_path):
-    text = (
-        "#include <stdlib.h>\n__attribute__((constructor)) static void set(void)"
-        ' { setenv("HSA_OVERRIDE_GFX_VERSION", "10.3.0", 1); }'
-    )
-    path = tmp_path / "override.so"
-    subprocess.run(
-        [cc, "-shared", "-fPIC", "-xc", "-", "-o", path], input=text.encode(), check=True
-    )
-    env = {"LD_PRELOAD": path}
-    result = lab.doctor("gfx1031", "check", "llama-bench", "--live", "--json", env=env)
+def test_the_trial_also_wins_if_it_is_better_than_the_prediction(lab, shim):
+    words = ["check", "llama-bench", "--live", "--json"]
+    result = lab.doctor("gfx1031", *words, before=shim("sets an override"))
     assert (result.returncode, outcomes(result)) == (0, ("fails", "gpu"))
     assert "binary-missing-arch" in result.ids
 

@@ -1,9 +1,9 @@
-# The names of the options of llama.cpp 0.9 and its llama-bench, and a few of older releases.
-# `rocmdoctor check PROGRAM OPTION...` uses them to tell such an option from a typing mistake.
+"""The names of all options of llama.cpp 0.9 and its llama-bench, and a few of older releases.
 
-[[options]]
-takes_value = false
-names = """
+`rocmdoctor check PROGRAM OPTION...` uses them to tell such an option from a typing mistake.
+"""
+
+_SWITCHES = """
 --agent --backend-sampling --cache-idle-slots --cache-list --cache-prompt --check --check-tensors
 --completion-bash --connect --cont-batching --context-shift --conversation --cors-credentials
 --cpu-moe --cpu-moe-draft --dflash --diffusion-visual --display-prompt --eagle3 --embd-gemma-default
@@ -29,10 +29,7 @@ names = """
 -ag -bs -cb -cl -cmoe -cmoed -cnv -e -embd -h -i -if -kvo -kvu -mli -nkvo -no-ag -no-cnv -no-kvu
 -nocb -nopo -nr -pps -sp -st -tgs -v
 """
-
-[[options]]
-takes_value = true
-names = """
+_WITH_VALUE = """
 --adaptive-decay --adaptive-target --alias --api-key --api-key-file --api-prefix --attention --audio
 --batch-size --binary-file --cache-ram --cache-reuse --cache-type-k --cache-type-k-draft
 --cache-type-v --cache-type-v-draft --chat-template --chat-template-file --chat-template-kwargs
@@ -93,3 +90,5 @@ names = """
 -mu -n -ncffn -ncmoe -ncmoed -ngl -ngld -np -npl -npp -ns -ntg -o -oe -ofreq -opt -ot -otd -p -pg
 -ptc -r -rea -rpc -s -sm -sps -sys -sysf -t -tb -tbd -td -to -ts -ub -val-split -wd
 """
+
+TAKES_VALUE = dict.fromkeys(_SWITCHES.split(), False) | dict.fromkeys(_WITH_VALUE.split(), True)
