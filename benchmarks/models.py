@@ -1,5 +1,7 @@
 """How fast a model's header is read and, with the lab, how near the fit is to llama.cpp's own.
 
+It also compares the cache of every listed architecture with llama.cpp's figures.
+
 Run from the checkout: python -m benchmarks.models
 """
 
@@ -9,7 +11,8 @@ import time
 from pathlib import Path
 
 from rocmdoctor.gguf.reader import InvalidModelError, read_model
-from tests.gguf import llama_figures
+from rocmdoctor.runtime.fit.cache import architectures
+from tests.gguf import cache_figures, llama_figures
 from tests.gguf.shapes import SHAPES, Shape, write_model
 from tests.support import LAB_TREE, Lab
 
@@ -64,8 +67,28 @@ def compare_fits(folder):
             print(f"{shape} on {gpus}, {options}\n    {figures}  worst device's total: {worst:.1%}")
 
 
+def compare_caches(folder):
+    lab, names = Lab(sys.executable), [*architectures(), *cache_figures.VARIANTS]
+    paths = cache_figures.write_models(lab, folder, names)
+    differences = {}
+    for options in cache_figures.OPTIONS:
+        sizes = cache_figures.their_mib(lab, list(paths.values()), options)
+        for (name, path), theirs in zip(paths.items(), sizes, strict=True):
+            if theirs is not None:
+                differences[name, options] = abs(cache_figures.our_mib(path, options) - theirs)
+    compared = {name for name, _ in differences}
+    wrong = [case for case, mib in differences.items() if mib > cache_figures.TOLERANCE_MIB]
+    print(
+        f"\nCaches: {len(differences)} comparisons of {len(compared & architectures().keys())} "
+        f"architectures, largest difference {max(differences.values()):.3f} MiB"
+    )
+    print("Different:", wrong or "none")
+    print("llama.cpp did not run these models:", ", ".join(sorted(set(names) - compared)))
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         time_headers(Path(name))
         if (LAB_TREE / ".ready").exists():
             compare_fits(Path(name))
+            compare_caches(Path(name))

@@ -22,6 +22,14 @@ from rocmdoctor.text.wording import file_name, listing
 _CONTROL_TOKEN = 3
 _TOKENIZERS_WITHOUT_EOS_TOKEN = ("none", "no_vocab", "bert", "rwkv")
 _MAX_SEQUENCES = 256
+# llama.cpp 0.7.0 and 0.9.0 both refuse --split-mode tensor for these architectures.
+_WITHOUT_TENSOR_SPLIT = (
+    *("bailingmoe3", "bitnet", "clover_moe", "deepseek2", "deepseek32", "dots3note", "falcon-h1"),
+    *("flint", "gemma3n", "glm-dsa", "granitehybrid", "grok", "hy_v4", "jamba", "kimi-k3"),
+    *("kimi-linear", "limite", "mamba", "mamba2", "minicpm3", "minimax-01", "minimax-m2"),
+    *("minimax-m3", "mistral-large4", "mistral4", "mpt", "nemotron_h", "nemotron_h_moe", "olmo2"),
+    *("olmoe", "plamo2", "qwen3tts", "t5"),
+)
 
 
 def check_model(model: Model) -> list[Finding]:
@@ -117,7 +125,7 @@ def _check_end_of_text(model: Model) -> list[Finding]:
 def check_options(model: Model, options: FitOptions) -> list[Finding]:
     """Errors for the options that llama.cpp refuses to use with this model."""
     return [
-        Finding("bad-input", "error", f"{problem} llama.cpp will not start.", cure=Fix.of(fix))
+        Finding("bad-input", "error", f"{problem} The program will stop with an error.", cure=Fix.of(fix))
         for problem, fix in _refusals(model, options)
     ]
 
@@ -130,8 +138,30 @@ def _refusals(model: Model, options: FitOptions) -> Iterator[tuple[str, str]]:
             f"{_MAX_SEQUENCES}.",
             f"Use -np {_MAX_SEQUENCES} or less.",
         )
+    if options.split_mode == "tensor" and model.architecture in _WITHOUT_TENSOR_SPLIT:
+        yield (
+            f"Up to release 0.9, llama.cpp has no --split-mode tensor for '{model.architecture}', "
+            f"the architecture of {file_name(model.path)}.",
+            "Use --split-mode layer, which is the default.",
+        )
+    elif options.split_mode == "tensor" and not options.flash_attention:
+        yield (
+            "The option --split-mode tensor needs flash attention, but flash attention is off.",
+            "Use -fa on, or use --split-mode layer.",
+        )
+    if _needs_main_model(model):
+        yield (
+            f"{file_name(model.path)} is a draft model, which cannot run without its main model.",
+            "Pass the main model with -m, and this file with --model-draft.",
+        )
     if refusal := _cache_type_refusal(model, options):
         yield refusal
+
+
+def _needs_main_model(model: Model) -> bool:
+    if model.architecture in ("eagle3", "dflash"):
+        return not any(tensor.name == "token_embd.weight" for tensor in model.tensors)
+    return model.architecture == "gemma4-assistant"
 
 
 def _cache_type_refusal(model: Model, options: FitOptions) -> tuple[str, str] | None:

@@ -25,7 +25,7 @@ MOST_USED = _TABLE["most_used"]
 VARIANTS = sorted({name for group in _TABLE["group"] for name in group["names"] if "/" in name})
 
 CONTEXT = 50_000
-OPTIONS = ["-np 4 -ctk q8_0 -ctv q8_0", "-np 5 -fa off -ub 100", "-np 1"]
+OPTIONS = ["-np 4 -ctk q8_0 -ctv q8_0", "-np 5 -fa off -ub 100", "-np 1", "-np 2 --swa-full"]
 # llama.cpp rounds the size of each cache to 0.01 MiB, and a model has up to seven caches.
 TOLERANCE_MIB = 0.035
 _END_OF_LOG = "common_memory_breakdown_print"
