@@ -125,7 +125,12 @@ def _check_end_of_text(model: Model) -> list[Finding]:
 def check_options(model: Model, options: FitOptions) -> list[Finding]:
     """Errors for the options that llama.cpp refuses to use with this model."""
     return [
-        Finding("bad-input", "error", f"{problem} The program will stop with an error.", cure=Fix.of(fix))
+        Finding(
+            "bad-input",
+            "error",
+            f"{problem} The program will stop with an error.",
+            cure=Fix.of(fix),
+        )
         for problem, fix in _refusals(model, options)
     ]
 

@@ -18,6 +18,7 @@ from rocmdoctor.gguf.reader import read_model_and_damage
 from rocmdoctor.runtime.fit.cache import layer_caches
 from rocmdoctor.runtime.fit.options import fit_options
 from rocmdoctor.text.wording import MIB
+from tests.gguf.complete_logs import END_OF_LOG
 
 HERE = Path(__file__).parent
 _TABLE = tomllib.loads((HERE / "cache_models.toml").read_text())
@@ -28,7 +29,6 @@ CONTEXT = 50_000
 OPTIONS = ["-np 4 -ctk q8_0 -ctv q8_0", "-np 5 -fa off -ub 100", "-np 1", "-np 2 --swa-full"]
 # llama.cpp rounds the size of each cache to 0.01 MiB, and a model has up to seven caches.
 TOLERANCE_MIB = 0.035
-_END_OF_LOG = "common_memory_breakdown_print"
 
 
 def settings_of(name):
@@ -102,21 +102,13 @@ def our_mib(path, options):
 
 def their_mib(lab, paths, options):
     """The size of each model's caches, by llama-fit-params. None if that program fails."""
-    # The program can exit before its logging thread has written everything. It is then run again.
-    script = f"""
-        for model; do
-            for attempt in $(seq 20); do
-                llama-fit-params -m "$model" -fitp on -v -c {CONTEXT} {options} \\
-                    >/dev/null 2>"$model.out" || break
-                grep -q {_END_OF_LOG} "$model.out" && break
-            done
-        done"""
+    command = ["python3", HERE / "complete_logs.py", f"-c {CONTEXT} {options}", *paths]
     # Without the GPU plugin, the program starts much faster.
     hide_plugin = "mount --bind /dev/null /usr/lib/*/ggml/backends0/libggml-hip.so"
-    env = {"GGML_NO_BACKTRACE": 1}
-    lab.run("", "sh", "-c", script, "sh", *paths, before=hide_plugin, env=env)
+    result = lab.run("", *command, before=hide_plugin, env={"GGML_NO_BACKTRACE": 1})
+    assert result.returncode == 0, result.stderr
     logs = [Path(f"{path}.out").read_text(errors="replace") for path in paths]
-    return [logged_mib(log) if _END_OF_LOG in log else None for log in logs]
+    return [logged_mib(log) if END_OF_LOG in log else None for log in logs]
 
 
 def logged_mib(log):

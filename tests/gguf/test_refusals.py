@@ -75,7 +75,9 @@ def test_a_setting_is_refused_if_llama_cpp_refuses_it(lab, tmp_path, change, loa
             read_model(path)
 
 
-@pytest.mark.parametrize(("name", "loads"), [("n" * 63, True), ("n" * 64, False), ("é" * 32, False)])
+@pytest.mark.parametrize(
+    ("name", "loads"), [("n" * 63, True), ("n" * 64, False), ("é" * 32, False)]
+)
 def test_the_name_of_a_tensor_has_at_most_63_bytes(lab, tmp_path, name, loads):
     path = cache_figures.write_model(tmp_path / "m.gguf", "llama", {name: [8]})
     # This program reads the table of tensors, but does not look for a model's own tensors.
