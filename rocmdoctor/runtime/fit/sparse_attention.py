@@ -51,7 +51,7 @@ def side_caches(
             return (SideCache(3 * indexer),)  # A cell holds a key, a gate and a pooled key.
         case "qwen4exp":
             ratios = model.settings.get("attention.compress_ratios", 0)
-            is_pooled = ratios if isinstance(ratios, int) else any(ratios)
+            is_pooled = ratios if isinstance(ratios, int) else any(ratios[: model.layers])
             return (SideCache(2 * indexer if is_pooled else indexer),)
         case "minimax-m3" if layer >= model.setting("leading_dense_block_count"):
             return (SideCache(indexer, value_size),)
