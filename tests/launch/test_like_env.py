@@ -8,6 +8,7 @@ import fcntl
 import os
 import re
 import resource
+import select
 import shutil
 import signal
 import subprocess
@@ -15,7 +16,7 @@ import sys
 
 import pytest
 
-from tests.launch.jobs import RUN, STREAMS, Job
+from tests.launch.jobs import PATIENCE_SECONDS, RUN, STREAMS, Job
 from tests.machines import write_files
 
 PYTHON = [sys.executable, "-I", "-S", "-u", "-c"]
@@ -302,6 +303,7 @@ def test_a_descriptor_closes_when_the_program_closes_it(start):
     job = start(*PYTHON, f"import os; os.close({writer}); input()", pass_fds=[writer])
     os.close(writer)
     with open(reader) as pipe:
+        assert select.select([pipe], [], [], PATIENCE_SECONDS)[0]
         assert pipe.read() == ""
     job.type(b"\n")
     assert job.finish() == 0
