@@ -1,14 +1,20 @@
 """Finds out which release of ggml and llama.cpp a program is."""
 
+import os
 import re
 import struct
 
 from rocmdoctor.binaries import elf
 from rocmdoctor.binaries.blob import Blob, CorruptError, open_blob
-from rocmdoctor.binaries.glibc_linker import Loaded, Process
+from rocmdoctor.binaries.glibc_linker import Process
+from rocmdoctor.binaries.loaded import Loaded
 from rocmdoctor.binaries.runtimes import file_version
 from rocmdoctor.facts.ggml_release import GgmlRelease
+from rocmdoctor.system.small_files import read_text
 from rocmdoctor.text.versions import Version, parse_version, version_text
+
+# `build` writes this file beside the programs, if the sources have a patch for a known fault.
+CORRECTED_TARGETS = "ggml-corrected-targets.txt"
 
 _VERSION_STRING = re.compile(rb"\0(0\.[0-9]{1,4}\.[0-9]{1,6})(?:-dev)?(?=\0)")
 _BUILD_NUMBER = b"\0LLAMA_BUILD_NUMBER\0"
@@ -20,7 +26,11 @@ def read_ggml_release(process: Process) -> GgmlRelease:
     base = process.find("libggml-base")
     version = _ggml_version(base) if base else ()
     # A project that copies ggml's files without its version, as Ollama does, gets 0.0.0.
-    return GgmlRelease(version_text(version) if any(version) else None, _build_number(process))
+    known_version = version_text(version) if any(version) else None
+    folder = os.path.dirname(os.path.realpath((base or process.main).path))
+    listed = read_text(os.path.join(folder, CORRECTED_TARGETS)) or ""
+    corrected = tuple(re.findall(r"\bgfx[0-9a-f-]{3,6}(?:generic)?\b", listed))
+    return GgmlRelease(known_version, _build_number(process), corrected)
 
 
 def _ggml_version(base: Loaded) -> Version:

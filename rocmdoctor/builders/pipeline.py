@@ -8,9 +8,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from rocmdoctor.backends.cuda.code import driver_branch
 from rocmdoctor.builders.kernels.compile import build_kernels, compile_command
+from rocmdoctor.builders.llama.hip_header import HipHeader
 from rocmdoctor.builders.llama.job import Job
 from rocmdoctor.builders.llama.prerequisites import check_drivers, check_rocblas_targets
+from rocmdoctor.builders.llama.sound_targets import (
+    Sources,
+    unsound_target_findings,
+    with_sound_targets,
+)
 from rocmdoctor.builders.llama.source import SourceBuild
 from rocmdoctor.builders.llama.tree import Tree, read_tree
 from rocmdoctor.builders.llama.wheel import WheelBuild
@@ -22,6 +29,7 @@ from rocmdoctor.checks.build_results import wrong_results_finding
 from rocmdoctor.facts.errors import DoctorError, InputError, from_os_error
 from rocmdoctor.facts.finding import Finding, has_error, worst_first
 from rocmdoctor.facts.fix import NO_FIX, Fix
+from rocmdoctor.facts.ggml_release import GgmlRelease
 from rocmdoctor.facts.launch import Launch
 from rocmdoctor.facts.machine import Adapter
 from rocmdoctor.facts.program import CPU
@@ -139,22 +147,39 @@ def _build(
     """Fills in the report step by step, so that it keeps the earlier results if a step fails."""
     selection, machine = report.selection, here.machine
     toolchain = find_toolchain(selection.backend, selection.targets, machine, env)
+    destinations, corrected_targets = others or [here], []
+    unsound: list[Finding] = []
+    if request.is_llama and selection.backend == "hip":
+        header = HipHeader(tree, toolchain, env) if tree else None
+        sources = Sources(GgmlRelease(tree.ggml_version if tree else None), header)
+        if request.target.strip().lower() == "auto":
+            report.selection = with_sound_targets(selection, sources, destinations)
+        if report.selection != selection:
+            selection = report.selection
+            toolchain = find_toolchain(selection.backend, selection.targets, machine, env)
+        found = unsound_target_findings(selection.targets, sources, destinations)
+        unsound = [_with_way_to_continue(finding, request) for finding in found]
+        corrected_targets = sources.corrected_targets(selection.targets)
     report.toolchain = toolchain
-    progress.note(toolchain.notes)
+    progress.note([*toolchain.notes, *unsound])
     progress.note(check_drivers(toolchain, [other.machine for other in others]))
 
     llama: SourceBuild | WheelBuild | None = None
     if origin := str(tree.folder) if tree else request.pip:
+        drivers = filter(None, (driver_branch(each.machine) for each in destinations))
         job = Job(
-            origin, selection, toolchain, machine, env, request.defines, request.jobs, progress
+            *(origin, selection, toolchain, machine, env, request.defines, request.jobs, progress),
+            oldest_nvidia_driver=min(drivers, default=None),
         )
-        llama = SourceBuild(job, tree, request.configure_only) if tree else WheelBuild(job)
+        llama = WheelBuild(job)
+        if tree:
+            llama = SourceBuild(job, tree, request.configure_only, corrected_targets)
     if request.dry_run:
         report.commands = [shell_line(compile_command(toolchain, selection), toolchain.variables)]
         report.commands += llama.commands() if llama else []
     if llama:
         llama.check()
-    if request.dry_run:
+    if request.dry_run or has_error(unsound):
         return
 
     kernels = build_kernels(toolchain, selection, env, progress)
@@ -181,6 +206,16 @@ def _build(
         progress.note([wrong_results_finding(name, record.wrong_results_on, "error")])
     elif record and report.smoke.status == "not-run":
         progress.note(_earlier_wrong_results(record))
+
+
+def _with_way_to_continue(finding: Finding, request: Request) -> Finding:
+    """A target that is known to compute wrongly stops the build, unless the user takes the risk."""
+    if finding.severity != "error":
+        return finding
+    if request.allow_risky:
+        return replace(finding, severity="warning")
+    anyway = Fix.of("Add --allow-risky to build for this target anyway.")
+    return replace(finding, cure=Fix.any_of(finding.cure, anyway))
 
 
 def _earlier_wrong_results(record: Record) -> list[Finding]:

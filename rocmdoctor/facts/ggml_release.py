@@ -8,3 +8,5 @@ class GgmlRelease:
     version: str | None = None  # ggml's own version, such as 0.27.0.
     # llama.cpp's build number. It counts commits, so it is too small if the clone was shallow.
     build: int | None = None
+    # The targets that usually have a known fault, but that its sources were patched to recognise.
+    corrected_targets: tuple[str, ...] = ()

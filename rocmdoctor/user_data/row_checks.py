@@ -147,7 +147,14 @@ def _validate_kernel_fault(row: KernelFault) -> KernelFault:
 def _validate_architecture(row: Architecture) -> Architecture:
     if not row.names:
         raise RowError("names", "The field 'names' must list at least one architecture")
-    for field in ("window_period", "window", "attention_period", "cached_layers"):
+    for field in (
+        "window_period",
+        "window",
+        "fixed_window",
+        "window_needs_layers",
+        "attention_period",
+        "cached_layers",
+    ):
         if getattr(row, field) < 0:
             raise RowError(field, f"The field '{field}' cannot be negative")
     return row._replace(names=[name.lower() for name in row.names])
@@ -198,10 +205,8 @@ FILES: dict[str, dict[str, Table]] = {
     "overrides": {"override": Table(OverrideRule, _validate_override, _require_not_overruled)},
     "packages": {"distribution": Table(packages.Distribution, _validate_distribution)},
     "findings": {"finding": Table(catalogue.Entry, _validate_finding)},
-    "known_faults": {
-        "fault": Table(Fault, _validate_fault),
-        "kernel": Table(KernelFault, _validate_kernel_fault),
-    },
+    "known_faults": {"fault": Table(Fault, _validate_fault)},
+    "kernel_faults": {"kernel": Table(KernelFault, _validate_kernel_fault)},
     "architectures": {"architecture": Table(Architecture, _validate_architecture)},
     "tensor_types": {"type": Table(TensorType, _validate_tensor_type)},
     **{

@@ -69,6 +69,9 @@ def list_cuda_devices(machine: Machine, program: Program | None, env: Mapping[st
     listed = listed_gpus(machine, env)
     if not listed or not machine.nvidia.has_device_files:
         return Listing(error="no CUDA-capable device is detected")
+    if any(machine.gpus[gpu].mig_slices == () for gpu in listed):
+        doubt = "MIG is switched on for a GPU, but rocmdoctor sees no MIG instance on it"
+        return Listing(is_unknown=True, doubts=(doubt,))
     if program and driver and driver < driver_for_toolkit(program):
         return Listing(error="CUDA driver version is insufficient for CUDA runtime version")
     files = [file for file in program.code if file.backend == "cuda"] if program else []

@@ -1,4 +1,4 @@
-"""The rows of data/known_faults.toml, and whether a release of ggml has such a fault."""
+"""The rows of known_faults.toml and kernel_faults.toml, and which releases have a fault."""
 
 import functools
 from collections.abc import Sequence
@@ -80,4 +80,4 @@ def faults() -> list[Fault]:
 
 @functools.cache
 def kernel_faults() -> list[KernelFault]:
-    return load_rows("known_faults", "kernel", KernelFault)
+    return load_rows("kernel_faults", "kernel", KernelFault)

@@ -48,6 +48,8 @@ def matching_faults(machine: Machine, program: Program, device: Device) -> Itera
         for fault in faults():
             if not fault.concerns(device.adapter.target, device.target, code):
                 continue
+            if fault.code and program.ggml and code in program.ggml.corrected_targets:
+                continue
             in_release = fault.is_in(program.ggml)
             if in_release is not False and parse_version(fault.hip) in ((), hip):
                 # A program that was only guessed may not be the one that runs.

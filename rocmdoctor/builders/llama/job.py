@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+from rocmdoctor.backends.cuda.code import DRIVER_FOR_ZSTD
 from rocmdoctor.builders.failure import step_failure
 from rocmdoctor.builders.headers import headers_changed, headers_used, remember_headers
 from rocmdoctor.builders.kernels.compile import flags_from_environment
@@ -36,6 +37,7 @@ from rocmdoctor.text.wording import GIB
 
 _BYTES_PER_GPU_JOB = 2 * GIB
 _BYTES_PER_CPU_JOB = 1 * GIB
+_COMPRESSION = "GGML_CUDA_COMPRESSION_MODE"
 _OTHER_COMPILERS = {"CC": "cc", "CXX": "c++", "CUDAHOSTCXX": "g++"}
 # If this variable is set, ggml assumes that it is built for a Linux distribution, and turns off all
 # SIMD instructions.
@@ -65,6 +67,7 @@ class Job:
     defines: Mapping[str, str] = field(default_factory=dict)
     requested_jobs: int | None = None
     progress: Progress = field(default_factory=Progress)
+    oldest_nvidia_driver: int | None = None  # Of the machines that the build is for.
 
     @functools.cached_property
     def jobs(self) -> int:
@@ -208,6 +211,9 @@ class Job:
         variables = options.cmake_variables(
             tree, self.selection, self.toolchain, self.compiler_launcher
         )
+        has_old_driver = 0 < (self.oldest_nvidia_driver or 0) < DRIVER_FOR_ZSTD
+        if self.selection.backend == "cuda" and has_old_driver and tree.mentions(_COMPRESSION):
+            variables[_COMPRESSION] = "none"
         # rocmdoctor later reads the targets, the include folders and the CPU flags from
         # compile_commands.json.
         variables["CMAKE_EXPORT_COMPILE_COMMANDS"] = "ON"

@@ -191,5 +191,6 @@ def check_rocblas_targets(targets: Sequence[str], installed: Program | None) -> 
     ]
 
 
-def has_curl(env: Mapping[str, str]) -> bool:
-    return _has_file(_search_prefixes(None, env), ["include", "include/*-linux-gnu"], "curl/curl.h")
+def has_header(name: str, env: Mapping[str, str], more_prefixes: Sequence[Path] = ()) -> bool:
+    prefixes = [*more_prefixes, *_search_prefixes(None, env)]
+    return _has_file(prefixes, ["include", "include/*-linux-gnu"], name)

@@ -4,12 +4,13 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from rocmdoctor.binaries.ggml_release import CORRECTED_TARGETS
 from rocmdoctor.binaries.scan import scan
-from rocmdoctor.builders.llama import prerequisites
+from rocmdoctor.builders.llama import features, prerequisites
 from rocmdoctor.builders.llama.job import Job
 from rocmdoctor.builders.llama.mirror import mirror
 from rocmdoctor.builders.llama.options import ignored_options, unused_options
@@ -27,6 +28,7 @@ class SourceBuild:
     job: Job
     tree: Tree
     configure_only: bool
+    corrected_targets: Sequence[str] = ()  # See GgmlRelease.corrected_targets.
 
     def check(self) -> None:
         """Raises an error if a tool or a library that the build needs is missing."""
@@ -34,6 +36,7 @@ class SourceBuild:
         job.progress.note(ignored_options(self.tree, job.defines))
         prerequisites.check_cmake(self.tree, job.selection.backend, job.machine.host, job.environ)
         job.check_libraries(self.tree)
+        job.progress.note(features.missing_features(self.tree, job.defines, job.environ))
 
     def commands(self) -> list[str]:
         """Returns the commands for a dry run.
@@ -59,6 +62,8 @@ class SourceBuild:
             _remove_empty_objects(build)
             job.run("Compiling llama.cpp", self._build_command(build), advice=job.advice)
             self._confirm_programs(build / "bin")
+            if self.corrected_targets:
+                (build / "bin" / CORRECTED_TARGETS).write_text("\n".join(self.corrected_targets))
             # A package of these programs must include the licences. Skip links that lead out of the
             # sources, because they could point to any file.
             licences = [
@@ -75,11 +80,11 @@ class SourceBuild:
             "CMAKE_BUILD_RPATH_USE_ORIGIN": "ON",
         }
         # The two UI options would download the server's web page during the build.
-        turned_off = ["LLAMA_BUILD_TESTS", "LLAMA_USE_PREBUILT_UI", "LLAMA_USE_PREBUILT_WEBUI"]
+        turned_off = ["LLAMA_BUILD_TESTS", *features.PREBUILT_UI_OPTIONS]
         # In versions without this option, the main programs are among the examples.
         if self.tree.declared("LLAMA_BUILD_TOOLS"):
             turned_off.append("LLAMA_BUILD_EXAMPLES")
-        if not prerequisites.has_curl(self.job.environ):
+        if not prerequisites.has_header("curl/curl.h", self.job.environ):
             turned_off.append("LLAMA_CURL")
         variables |= dict.fromkeys(self.tree.declared(*turned_off), "OFF")
         arguments = self.job.cmake_arguments(self.tree, variables)
@@ -97,6 +102,9 @@ class SourceBuild:
         argv = self._configure_command(source, build)
         done = job.run("Configuring llama.cpp", argv, timeout=_CONFIGURE_SECONDS, advice=job.advice)
         job.progress.note(unused_options(self.tree, job.defines, done.output))
+        is_known = features.OPENSSL_MISSING in job.progress.findings
+        if features.openssl_was_refused(done.output) and not is_known:
+            job.progress.note([features.OPENSSL_MISSING])
         if job.selection.backend == "hip":
             self._confirm_flags(build / "compile_commands.json")
 

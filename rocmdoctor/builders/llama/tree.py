@@ -25,6 +25,7 @@ _TEXT_OR_COMMENT = re.compile(r'(?s)("(?:[^"\\]|\\.)*+")|#\[(=*)\[.*?(?:\]\2\]|\
 _OPTION = re.compile(r'(?i)\b(?:cmake_dependent_)?option\s*\(\s*"?(\w+)')
 # LLAMA_BUILD is an option of llama-cpp-python, not of llama.cpp.
 _LLAMA_CPP_OPTION = re.compile(r"GGML_|LLAMA_(?!BUILD$)")
+_GGML_VERSION = re.compile(r"\bset\s*\(\s*GGML_VERSION_(MAJOR|MINOR|PATCH)\s+([0-9]{1,6})\s*\)")
 _MINIMUM_HIP = re.compile(
     r'(?i)\bhip_VERSION\}?"?\s+VERSION_LESS\s+"?([0-9][0-9.]*)"?\s*\)\s*message\s*\(\s*FATAL'
 )
@@ -51,6 +52,12 @@ class Tree:
             f"declare none of these options: {', '.join(BACKEND_OPTIONS[backend])}.",
             fix="Use a newer llama.cpp, or choose another backend with --backend.",
         )
+
+    @property
+    def ggml_version(self) -> str | None:
+        numbers = dict(_GGML_VERSION.findall(self.cmake))
+        parts = [numbers.get(part) for part in ("MAJOR", "MINOR", "PATCH")]
+        return ".".join(map(str, parts)) if all(parts) else None
 
     @property
     def minimum_hip(self) -> Version:
