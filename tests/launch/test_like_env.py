@@ -280,7 +280,7 @@ ctypes.CDLL(None).execve(argv[0], array(argv), array({[b"TERM=dumb", *entries]})
 
 
 def test_the_programs_python_modules_do_not_affect_the_launcher(start, tmp_path):
-    names = ("typing_extensions", "typer", "signal", "shutil", "dataclasses", "tomllib", "select")
+    names = ("typing", "typing_extensions", "typer", "signal", "shutil", "dataclasses", "tomllib")
     files = {f"{folder}{name}.py": "raise SystemExit(9)" for name in names for folder in ("", "a/")}
     write_files(tmp_path, files)
     env = {"PYTHONPATH": "a", "PYTHONHOME": sys.base_prefix, "PYTHONWARNINGS": "error"}
