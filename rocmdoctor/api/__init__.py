@@ -10,6 +10,7 @@ from rocmdoctor.checks.assess import assess as assess_facts
 from rocmdoctor.checks.verdict import Verdict
 from rocmdoctor.facts.errors import DoctorError, InputError
 from rocmdoctor.facts.finding import Finding
+from rocmdoctor.facts.fix import SetEnv
 from rocmdoctor.facts.launch import Facts, Launch
 from rocmdoctor.facts.machine import Gpu, Machine
 from rocmdoctor.facts.outcomes import Device, Plan, Prediction
@@ -83,6 +84,9 @@ def predict(
     """Predicts what the program will do with `env`, or by default with the machine's variables."""
     if env is not None:
         machine = dataclasses.replace(machine, env=variables_with("steers", env))
+        if program:
+            names = {name for repair in program.repairs for name, _ in repair.variables}
+            program = program.after([SetEnv(name, env.get(name)) for name in names])
     return assess(machine, program).prediction
 
 

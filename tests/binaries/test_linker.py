@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+import rocmdoctor
 from tests.support import doctor, execute
 
 WHOLE = "int data = 1; int used(void) { return 0; } int unused(void) { return 0; }"
@@ -183,3 +184,11 @@ def test_a_snapshot_keeps_the_fault_and_its_repair(app, tmp_path):
     replayed = doctor("check", "--from", tmp_path / "saved.json", "--json")
     assert replayed.json["prediction"]["outcome"] == "fails"
     assert "export LD_LIBRARY_PATH=" in library_findings(replayed)[0]["fix"]
+
+
+def test_the_python_interface_predicts_with_the_planned_library_path(app, tmp_path):
+    machine = rocmdoctor.probe(env={})
+    program = rocmdoctor.load(machine, app(runpath="/where/it/was/built"), env={})
+    assert rocmdoctor.predict(machine, program, {}).outcome == "fails"
+    cured = {"LD_LIBRARY_PATH": f"{tmp_path}/lib"}
+    assert rocmdoctor.predict(machine, program, cured).outcome == "cpu"
