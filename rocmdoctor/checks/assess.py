@@ -105,6 +105,7 @@ def _verdict_for_chosen_gpus(facts: Facts, args: LlamaArgs, allow_risky: bool) -
     return replace(
         verdict,
         machine=machine,
+        assumed=changes,
         prediction=_with_real_adapters(verdict.prediction, machine),
         plan=verdict.plan and with_choice(verdict.plan, verdict.machine.env),
         findings=[*about_chosen(verdict.findings), *notes],

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+from rocmdoctor.facts.changes import Changes
 from rocmdoctor.facts.finding import Finding
 from rocmdoctor.facts.launch import CommandLine
 from rocmdoctor.facts.outcomes import Plan
@@ -28,3 +29,5 @@ class Verdict(Forecast):
     model: "ModelFit | None" = None
     # The command that `run` starts. Its options have the GPU numbers of the decision's plan.
     command: CommandLine | None = None
+    # The variables that select the GPUs of --gpu. The prediction assumes that they are set.
+    assumed: Changes = ()

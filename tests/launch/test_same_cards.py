@@ -92,7 +92,8 @@ def test_a_listed_name_selects_that_card(lab, cards_used, llama, gpus):
     ("options", "cards"), [("--gpu gfx1036", [0]), ("--gpu 2 --gpu 0", [0, 2])]
 )
 def test_a_chosen_integrated_gpu_is_used(cards_used, llama, options, cards):
-    assert cards_used("gfx1036 gfx1100 gfx1030", *options.split(), "--", *llama) == cards
+    gpus = "gfx1036:vram=8192 gfx1100 gfx1030"  # llama.cpp splits a model by the free memory.
+    assert cards_used(gpus, *options.split(), "--", *llama) == cards
 
 
 def test_gpu_is_refused_for_a_script_that_sets_a_filter_and_for_an_unknown_card(lab):
