@@ -57,6 +57,10 @@ def _verdict(original: Examination, facts: Facts, args: LlamaArgs) -> Verdict:
     if command and case is original and program and not program.guessed_for:
         plan = _plan_for_command(case, decision, args)
     prediction, findings = wishes.as_typed(case, facts, args, plan)
+    if not plan and plans.script_of(facts):
+        # The script would undo the plan, so the fix cannot be to start it with `run`.
+        cures = {finding.id: finding.cure for finding in decision.findings}
+        findings = [replace(f, cure=cures.get(f.id, f.cure)) for f in findings]
     if command and decision.declines:
         ids = {finding.id for finding in only_errors(findings)}
         findings = [*findings, *(f for f in only_errors(decision.findings) if f.id not in ids)]

@@ -22,14 +22,9 @@ def fix_that_applies_plan(forecast: Forecast) -> Fix:
     options = ["--allow-risky"] if forecast.allow_risky else []
     if program and program.guessed_for:
         command = ["rocmdoctor", "run", *options, "--for", "PROGRAM", "--"]
-        return Fix.any_of(
-            Fix.of(
-                "Name the real program, or the folder of the Python package, in place of PROGRAM:",
-                Command(shell_line([*command, program.called or program.guessed_for])),
-            ),
-            Fix.of(
-                f"Run this command, which {effect} in the current shell:", LoadEnv(tuple(options))
-            ),
+        return Fix.of(
+            "Name the real program, or the folder of the Python package, in place of PROGRAM:",
+            Command(shell_line([*command, program.called or program.guessed_for])),
         )
     if program and (program.kind == "executable" or program.started_by):
         name = program.called or program.started_by or program.path

@@ -100,3 +100,12 @@ def test_gpu_is_refused_for_a_script_that_sets_a_filter_and_for_an_unknown_card(
     script = ("--", "sh", "-c", f"true; export {ROCR}=0; true")
     assert lab.doctor("gfx1100 gfx1100", "run", "--gpu", "1", *script).returncode == 125
     assert lab.doctor("gfx1100 gfx1100", "env", "--gpu", "2").returncode == 2
+
+
+def test_a_script_that_would_undo_the_plan_is_started_and_gets_a_fix_for_its_own_text(lab):
+    script = ("--", "sh", "-c", f"export {OVERRIDE}=11.0.0; llama-completion")
+    started = lab.doctor("gfx1031", "run", "--dry-run", *script)
+    assert (started.returncode, "changes nothing" in started.text) == (0, True)
+    report = lab.doctor("gfx1031", "check", "--json", *script).json
+    assert report["plan"] is None
+    assert report["findings"][0]["fix"].endswith(f"$ export {OVERRIDE}=10.3.0")

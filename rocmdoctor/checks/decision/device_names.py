@@ -21,7 +21,7 @@ from rocmdoctor.facts.launch import CommandLine, Facts
 from rocmdoctor.facts.outcomes import Plan
 from rocmdoctor.facts.script import Script
 from rocmdoctor.runtime.predict import predict
-from rocmdoctor.text.shells import shell_line
+from rocmdoctor.text.wording import listing
 
 if TYPE_CHECKING:
     from rocmdoctor.apps.llama_cpp.corrections import Correction
@@ -126,13 +126,15 @@ def _with_variables(plan: Plan, corrected: "Correction") -> Plan:
 
 
 def _start_with_new_names(case: Examination, plan: Plan, corrected: "Correction") -> Decision:
+    from rocmdoctor.runtime.used_devices import listed_devices
+
+    new_names = (f"GPU {each.gpu} is {each.name}" for each in listed_devices(plan.prediction))
     message = (
-        f"The program works only if rocmdoctor {describe_changes(plan.changes)}. This changes the "
-        "numbers of the GPUs, so rocmdoctor has changed the device names in your options. They "
-        "still mean the same GPUs."
+        f"The program works only if rocmdoctor {describe_changes(plan.changes)}. After that, "
+        f"{listing(new_names)}. rocmdoctor has changed the device names in your options, so that "
+        "they still mean the same GPUs."
     )
-    evidence = (shell_line(corrected.arguments, dict(corrected.variables)),)
-    decision = _start(case, plan, Finding("devices-renumbered", "warning", message, evidence))
+    decision = _start(case, plan, Finding("devices-renumbered", "warning", message))
     return decision._replace(plan=_with_variables(plan, corrected))
 
 
