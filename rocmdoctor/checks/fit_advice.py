@@ -17,9 +17,12 @@ def all_layers_advice(fit: Fit) -> Fix:
 
 
 def cpu_moe_advice(fit: Fit) -> Fix:
-    if not fit.min_cpu_moe or not fit.spelling.cpu_moe:
+    balanced = fit.balanced_cpu_moe
+    count = balanced.cpu_expert_layers if balanced else fit.min_cpu_moe
+    if not count or not fit.spelling.cpu_moe:
         return NO_FIX
-    settings = fit.spelling.settings(fit.all_layers, fit.context, fit.min_cpu_moe)
+    shares = balanced.shares if balanced else ()
+    settings = fit.spelling.settings(fit.all_layers, fit.context, count, shares)
     return Fix.of(
         f"Use {settings}. This keeps only the experts of some layers in RAM, which is usually "
         "faster than keeping whole layers there."

@@ -41,7 +41,7 @@ def check_fit(model: Model, fit: Fit, options: FitOptions, machine: Machine) -> 
 
     sentences = [f"{name} does not fit {_placement_text(fit)}."]
     if full_gpus and program_will_adjust:
-        sentences.append("The program will still start, because it adjusts its settings (--fit).")
+        sentences.append("The program will move a part of it to the CPU by itself (--fit).")
     if _will_read_from_disk(fit) and not exhausts_ram:
         sentences.append(
             "The weights that do not fit in RAM are read from disk for every token, which is "

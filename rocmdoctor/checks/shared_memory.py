@@ -34,16 +34,14 @@ def more_shared_memory(machine: Machine, gpu: Gpu, wanted_bytes: int) -> Fix:
     if (lacks_gtt and spare + carve_out < 0) or wanted_bytes <= carve_out:
         return NO_FIX
     fixed_in = [row.fixed_in for row in kernel_faults() if gpu.target in row.chips and row.fixed_in]
-    kernel = max([_FIRST_KERNEL_WITH_GTT, *fixed_in], key=parse_version)
-    # A driver that uses GTT at all does so when the GTT is the larger one.
-    ignores_gtt = not uses_gtt(gpu) and gtt > carve_out
     is_old = () < parse_version(machine.host.kernel) < parse_version(_FIRST_KERNEL_WITH_GTT)
+    # A driver that can use GTT does so whenever the GTT is larger than the carve-out.
+    cannot_use_gtt = not uses_gtt(gpu) and (is_old or gtt > carve_out)
     steps = []
-    if not uses_gtt(gpu) and (ignores_gtt or is_old):
-        steps.append(
-            f"Use Linux {kernel} or later with its own amdgpu driver, which lets ROCm use ordinary "
-            "RAM (GTT)."
-        )
+    if cannot_use_gtt:
+        kernel = max([_FIRST_KERNEL_WITH_GTT, *fixed_in], key=parse_version)
+        update = f"Use Linux {kernel} or later" if is_old else "Update the amdgpu driver"
+        steps.append(f"{update}. The current driver does not let ROCm use ordinary RAM (GTT).")
     if lacks_gtt:
         steps.append(_larger_gtt(machine, gibibytes))
     if lacks_gtt and spare < 0:
@@ -52,7 +50,7 @@ def more_shared_memory(machine: Machine, gpu: Gpu, wanted_bytes: int) -> Fix:
             "cannot use that part of the RAM for GTT."
         )
     # A GPU that needs a newer kernel anyway gains nothing from the BIOS.
-    has_alternative = (ignores_gtt or is_old) and not uses_gtt(gpu) and not fixed_in
+    has_alternative = cannot_use_gtt and not fixed_in
     return Fix.any_of(Fix.of(*steps), _LARGER_CARVE_OUT if has_alternative else NO_FIX)
 
 

@@ -77,9 +77,9 @@ def _verdict(fit: Fit) -> list[str]:
         return [f"The model does not fit with {settings}."]
     experts = f", and the experts of {fit.expected_cpu_moe} layers in RAM"
     sentences = [f"The model fits with {settings}{experts if fit.expected_cpu_moe else ''}."]
-    if fit.max_context and fit.max_context > fit.context and not fit.expected_cpu_moe:
-        # Without -ngl, --fit could answer a larger context by moving layers to the CPU.
-        sentences.append(f"There is enough memory for {spell(layers, fit.max_context)}.")
     if fit.max_gpu_layers and fit.max_gpu_layers > fit.gpu_layers:
         sentences.append(f"There is enough memory for {spell(fit.max_gpu_layers, fit.context)}.")
+    elif fit.max_context and fit.max_context > fit.context and not fit.expected_cpu_moe:
+        # Without -ngl, --fit could answer a larger context by moving layers to the CPU.
+        sentences.append(f"There is enough memory for {spell(layers, fit.max_context)}.")
     return sentences

@@ -61,9 +61,9 @@ def model_on_command_line(args: LlamaArgs, program: Program | None) -> ModelFile
     # For Python, whisper.cpp and other programs, -m means something else.
     if not _is_llama(program) and not name.endswith(".gguf"):
         return None
-    if args.has_trials and len(paths := list(dict.fromkeys(args.trials(MODEL)))) > 1:
-        files = [("", _read_with_companions(path, args, program)) for path in paths]
-        return ModelFile(None, offered=tuple(files))
+    if args.has_trials:
+        files = [_read_with_companions(p, args, program) for p in dict.fromkeys(args.trials(MODEL))]
+        return ModelFile(None, offered=tuple(("", f) for f in files)) if files[1:] else files[0]
     if "," in name and not os.path.exists(name) and not _is_llama(program):
         return None  # A script may pass a list of models on to llama-bench.
     return _read_with_companions(name, args, program)

@@ -31,6 +31,16 @@ def fitted_layout(work: Workload, asked: Layout, budgets: Sequence[int]) -> Layo
     """--fit moves experts to the CPU first, and whole layers only if that is not enough."""
     if all(need.total <= budget for need, budget in zip(work.needs(asked), budgets, strict=False)):
         return asked
+    found = with_fewest_cpu_experts(work, asked, budgets)
+    if not work.main.expert_layers or found.cpu_expert_layers <= work.main.expert_layers[-1]:
+        return found
+    # --fit always leaves the experts of one layer on the last GPU.
+    smaller = [*budgets[:-1], budgets[-1] - work.main.expert_bytes]
+    return _filled(work, found._replace(gpu_layers=asked.gpu_layers), smaller)
+
+
+def with_fewest_cpu_experts(work: Workload, asked: Layout, budgets: Sequence[int]) -> Layout:
+    """Also divides the layers between the GPUs. If no choice holds all layers, it has fewer."""
     choices = [0, *(layer + 1 for layer in work.main.expert_layers)]
 
     def filled(cpu_expert_layers: int) -> Layout:

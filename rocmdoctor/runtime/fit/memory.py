@@ -99,7 +99,9 @@ class MemoryModel:
                 tensor.is_input,
             )
             self._group_bytes[group] += tensor.size + adapter_bytes.get(tensor.name, 0)
-        self.expert_layers = sorted({g.layer for g in self._group_bytes if g.obeys_cpu_moe})
+        experts = {g: size for g, size in self._group_bytes.items() if g.obeys_cpu_moe}
+        self.expert_layers = sorted({group.layer for group in experts})
+        self.expert_bytes = max(experts.values(), default=0)  # For one layer.
 
     def needs(self, layout: Layout) -> list[Need]:
         """One Need for each GPU, and a last one for the host."""

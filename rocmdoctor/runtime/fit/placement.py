@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rocmdoctor.facts.machine import Adapter, Machine, Place
 from rocmdoctor.facts.model import Companion, Model
 from rocmdoctor.facts.variables import UNIFIED_MEMORY
-from rocmdoctor.runtime.fit.auto_fit import fitted_context, fitted_layout
+from rocmdoctor.runtime.fit.auto_fit import fitted_context, fitted_layout, with_fewest_cpu_experts
 from rocmdoctor.runtime.fit.cache import CELL_STEP
 from rocmdoctor.runtime.fit.memory import Layout, Need
 from rocmdoctor.runtime.fit.options import ALL_LAYERS, USUAL_CONTEXT, FitOptions
@@ -65,6 +65,7 @@ class Fit(NamedTuple):
     full_offload_bytes: int  # What the GPUs need together at `context`.
     full_offload_context: int | None  # The largest -c that fits. None if no size fits.
     min_cpu_moe: int | None  # The smallest --n-cpu-moe that fits at `context`. None if none does.
+    balanced_cpu_moe: Layout | None  # A smaller --n-cpu-moe that fits with another -ts.
     companions: tuple[Companion, ...]  # The other files that are counted.
     spelling: Spelling = LLAMA_CPP
     is_refused: bool = False  # llama.cpp refuses the options, so the sizes do not matter.
@@ -109,6 +110,7 @@ def fit_model(
         full_offload_bytes=sum(need.total for need in work.needs(full)[:-1]),
         full_offload_context=space.max_context(full) if can_advise_layers else None,
         min_cpu_moe=space.min_cpu_moe(full) if can_advise_layers else None,
+        balanced_cpu_moe=space.balanced_cpu_moe(full) if can_advise_layers else None,
         companions=tuple(companion for companion in companions if companion.model),
     )
 
@@ -188,11 +190,26 @@ class _Space(NamedTuple):
     def min_cpu_moe(self, layout: Layout) -> int | None:
         if not (layers := self.work.main.expert_layers):
             return None
-        counts = [0, *(layer + 1 for layer in layers)]
+        # 0 is tested separately, because any expert in RAM needs a larger compute buffer.
+        if self.has_headroom(layout._replace(cpu_expert_layers=0)):
+            return 0
+        counts = [layer + 1 for layer in layers]
         found = bisect.bisect_left(
             counts, True, key=lambda n: self.has_headroom(layout._replace(cpu_expert_layers=n))
         )
         return counts[found] if found < len(counts) else None
+
+    def balanced_cpu_moe(self, layout: Layout) -> Layout | None:
+        """--n-cpu-moe empties the first layers, so the first GPU has room for more of them."""
+        main = self.work.main
+        if len(self.pools) < 2 or not main.expert_layers or main.options.split_mode != "layer":
+            return None
+        budgets = [_usable_bytes(pool.free or 0) for pool in self.pools]
+        found = with_fewest_cpu_experts(self.work, layout, budgets)
+        usual = self.min_cpu_moe(layout)
+        is_better = usual is None or found.cpu_expert_layers < usual
+        is_complete = found.gpu_layers == layout.gpu_layers and self.has_headroom(found)
+        return found if is_better and is_complete else None
 
 
 def _largest_that_fits(candidates: range, fits: Callable[[int], bool]) -> int | None:
@@ -206,7 +223,11 @@ def _largest_that_fits(candidates: range, fits: Callable[[int], bool]) -> int | 
 
 def _has_headroom(device: DeviceFit) -> bool:
     free = device.free_bytes
-    return free is None or device.total_bytes <= free - min(_HEADROOM_BYTES, free // 10)
+    return free is None or device.total_bytes <= _usable_bytes(free)
+
+
+def _usable_bytes(free: int) -> int:
+    return free - min(_HEADROOM_BYTES, free // 10)
 
 
 def _device_fits(needs: list[Need], pools: list[Pool], machine: Machine) -> list[DeviceFit]:

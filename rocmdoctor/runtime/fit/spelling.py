@@ -1,5 +1,6 @@
 """How each program spells the settings that rocmdoctor suggests."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
@@ -11,15 +12,23 @@ class Spelling(NamedTuple):
     cpu_moe: str = "--n-cpu-moe {}"
     only_cpu: str = "--device none"
     context_name: str = "-c"  # What the user changes to get another context size.
-    separator: str = " "
+    separator: str = " "  # It stands before the context size.
 
-    def settings(self, layers: int | None, context: int | None, cpu_moe: int = 0) -> str:
+    def settings(
+        self,
+        layers: int | None,
+        context: int | None,
+        cpu_moe: int = 0,
+        shares: Sequence[float] = (),
+    ) -> str:
         parts = [
             self.layers.format(layers) if layers is not None else "",
             self.cpu_moe.format(cpu_moe) if cpu_moe else "",
-            self.context.format(context) if context else "",
+            # llama-bench reads a comma as the start of another trial. All programs accept a slash.
+            f"-ts {'/'.join(map(str, shares))}" if shares else "",
         ]
-        return self.separator.join(filter(None, parts))
+        halves = [" ".join(filter(None, parts)), self.context.format(context) if context else ""]
+        return self.separator.join(filter(None, halves))
 
 
 LLAMA_CPP = Spelling()
