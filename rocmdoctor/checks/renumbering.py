@@ -49,12 +49,6 @@ def named_gpus(case: Case, args: LlamaArgs) -> list[int]:
     return _gpus_named_in(case, " ".join(texts))
 
 
-def corrected_arguments(case: Case, plan: Plan, args: LlamaArgs) -> tuple[str, ...] | None:
-    """The arguments of `correction`."""
-    found = correction(case, plan, args)
-    return found.arguments if found else None
-
-
 def correction(case: Case, plan: Plan, args: LlamaArgs) -> "Correction | None":
     """Returns what must change so that the options select the same GPUs under the plan.
 

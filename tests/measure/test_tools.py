@@ -48,3 +48,11 @@ def test_verify_runs_the_llama_program_without_the_users_config(
     result = lab.doctor("gfx1030", "verify", llama_program, "-m", model, "--json", env=env)
     assert (result.ids, result.json["tool"]) == (["wrong-results"], str(llama_program))
     assert result.json["devices"] == ["ROCm0"]
+
+
+def test_llama_serve_needs_the_same_memory_as_llama_server(lab, model, llama_program):
+    fits = [
+        lab.doctor("gfx1030", "check", "--json", "--", *words, "-m", model).json["model"]["fit"]
+        for words in ([llama_program, "serve"], ["llama-server"], [llama_program, "completion"])
+    ]
+    assert fits[0] == fits[1] != fits[2]
