@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from rocmdoctor.apps.llama_cpp.names import (
     COMBINED_PROGRAM,
+    CURRENT_NAMES,
     TOOL_OF_COMMAND,
     may_be_llama_name,
     old_names_of,
@@ -100,10 +101,10 @@ def _read(path: Path, env: Mapping[str, str]) -> Program | None:
 
 
 def _belongs_to_llama_cpp(path: Path, env: Mapping[str, str]) -> bool:
+    if tool_of(path.name) in TOOL_OF_COMMAND.values() and path.name not in CURRENT_NAMES:
+        return True
     if not (program := _read(path, env)):
-        return (
-            path.name.startswith(tuple(TOOL_OF_COMMAND.values())) or path.name == COMBINED_PROGRAM
-        )
+        return path.name == COMBINED_PROGRAM
     # Other applications, such as Ollama, contain llama.cpp's library too.
     has_common = any(file_name(each).startswith("libllama-common.") for each in program.libraries)
     has_name = may_be_llama_name(path.name) or may_be_llama_name(path.resolve().name)
