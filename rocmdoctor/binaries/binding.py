@@ -66,7 +66,9 @@ class Binder:
             # If a library has no versions at all, the linker only warns.
             versions = offered.defined_versions if offered else None
             if library and versions and version not in versions:
-                lacking[name] = LoadFault(name, file, "version", library.path, version)
+                lacking[name] = LoadFault(
+                    name, file, "version", library.path, version, library.variable
+                )
         yield from lacking.values()
 
     def _add_faults(
@@ -88,23 +90,29 @@ class Binder:
             self._unread.append(str(error))
 
     def _symbol_fault(self, file: Loaded, symbol: str, library_name: str) -> LoadFault:
+        library_name = library_name or self._likely_provider(file, symbol)
+        library = self._library_named(library_name)
+        if not library:
+            return LoadFault("", file, "symbol", None, symbol, file.variable)
+        variable = library.variable or file.variable
+        return LoadFault(library_name, file, "symbol", library.path, symbol, variable)
+
+    def _likely_provider(self, file: Loaded, symbol: str) -> str:
         """A symbol without a version does not say which library should have it.
 
-        The library is then named only if it has many symbols that start like this one.
+        The signs are similar symbols, a similar name, and that the user's variables chose the file.
         """
-        if not library_name and (prefix := re.search(r"[a-z]{3,}|^(?!_Z)[A-Z]+", symbol)):
-            start = symbol[: prefix.end()].encode(errors="replace")
-
-            def similar_symbols(name: str) -> int:
-                library = self._library_named(name)
-                table = self.symbols_of(library) if library else None
-                is_namesake = name.removeprefix("lib").startswith(prefix[0])
-                return (table.count_starting_with(start) if table else 0) + is_namesake
-
-            counts = {name: similar_symbols(name) for name in file.dynamic.needed}
-            library_name = max(filter(counts.get, counts), key=counts.__getitem__, default="")
-        library = self._library_named(library_name)
-        return LoadFault(library_name, file, "symbol", library.path if library else None, symbol)
+        prefix = re.search(r"[a-z]{3,}|^(?!_Z)[A-Z]+", symbol)
+        ranks = {}
+        for name in file.dynamic.needed:
+            if (library := self._library_named(name)) and (table := self.symbols_of(library)):
+                likeness = 0
+                if prefix:
+                    likeness += table.count_starting_with(os.fsencode(symbol[: prefix.end()]))
+                    likeness += name.removeprefix("lib").startswith(prefix[0])
+                is_users = library.variable is not None
+                ranks[name] = (is_users and likeness > 0, likeness > 0, is_users, likeness)
+        return max((name for name in ranks if any(ranks[name])), key=ranks.__getitem__, default="")
 
 
 def _by_number(needed: tuple[str, str]) -> list[int]:

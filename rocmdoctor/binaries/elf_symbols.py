@@ -80,7 +80,7 @@ class Symbols:
     def count_starting_with(self, start: bytes) -> int:
         """Roughly how many symbols with this beginning the file defines."""
         imported = sum(name.startswith(start) for name in (*self.imports, *self._weak_imports))
-        return self._strings.count(b"\0" + start) - imported
+        return max(self._strings.count(b"\0" + start) - imported, 0)
 
     def _defined_versions(self, blob: Blob, dynamic: Dynamic) -> Iterator[str]:
         table, at, what = dynamic.table(blob, _DT_VERDEF), 0, "the list of versions"

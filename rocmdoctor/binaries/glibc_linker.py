@@ -47,9 +47,13 @@ class Process:
         self._by_name = {self.main.name: self.main, os.path.realpath(path): self.main}
         self._binder = Binder(lambda name: self._by_name.get(name), self.unread)
         self.library_path = self._folders(env.get("LD_LIBRARY_PATH"), self.main, "[:;]")
-        preloaded = f"{env.get('LD_PRELOAD', '')} {read_text('/etc/ld.so.preload') or ''}"
-        faults = [self._load(name, self.main) for name in re.findall(r"[^:\s]+", preloaded)]
-        self.preloaded = self.loaded[1:]
+        self._users_folders = set(map(os.path.abspath, self.library_path))
+        lists = {"LD_PRELOAD": env.get("LD_PRELOAD"), None: read_text("/etc/ld.so.preload")}
+        faults = [
+            self._load(name, self.main, variable)
+            for variable, names in lists.items()
+            for name in re.findall(r"[^:\s]+", names or "")
+        ]
         # The linker only warns about a library that it cannot preload, unless that crashes it.
         self.faults = [fault for fault in faults if fault and fault.kind == "truncated"]
         self.faults += self._link(0, at_once=bool(env.get("LD_BIND_NOW")))
@@ -104,30 +108,33 @@ class Process:
         self.unbound += binding.unbound
         return binding.faults
 
-    def _load(self, name: str, needed_by: Loaded) -> LoadFault | None:
+    def _load(self, name: str, needed_by: Loaded, named_in: str | None = None) -> LoadFault | None:
         if name in self._by_name:
             return None
         fault = LoadFault(name, needed_by)
         for path in self._candidates(name, needed_by):
             found = open_library(path, self.main.dynamic.machine)
+            if found == Unusable("missing"):
+                continue
+            origin = os.path.dirname(os.path.abspath(path))
+            variable = named_in or ("LD_LIBRARY_PATH" if origin in self._users_folders else None)
             # If the folder is unknown, the program is meant for another machine and its mounts.
             if not isinstance(found, Unusable) and self.launch.folder and is_on_noexec_mount(path):
                 found = Unusable("noexec")
             if not isinstance(found, Unusable):
-                self._add(name, path, found, needed_by)
+                self._add(name, Loaded(path, found, origin, needed_by, variable))
                 return None
             if found.ends_search:
-                return LoadFault(name, needed_by, found.kind, path, found.detail)
-            if fault.kind == "missing" and found.kind != "missing":
+                return LoadFault(name, needed_by, found.kind, path, found.detail, variable)
+            if fault.kind == "missing":
                 fault = LoadFault(name, needed_by, found.kind, path)
         return fault
 
-    def _add(self, name: str, path: str, dynamic: elf.Dynamic, needed_by: Loaded) -> None:
-        if (real := os.path.realpath(path)) not in self._by_name:
-            file = Loaded(path, dynamic, os.path.dirname(os.path.abspath(path)), needed_by)
+    def _add(self, name: str, file: Loaded) -> None:
+        if (real := os.path.realpath(file.path)) not in self._by_name:
             self.loaded.append(file)
             self._by_name[real] = file
-            self._by_name.setdefault(dynamic.soname or real, file)
+            self._by_name.setdefault(file.dynamic.soname or real, file)
         self._by_name[name] = self._by_name[real]
 
     def _candidates(self, name: str, needed_by: Loaded) -> Iterator[str]:

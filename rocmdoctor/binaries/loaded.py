@@ -17,6 +17,7 @@ class Loaded:
     dynamic: elf.Dynamic
     origin: str
     loaded_by: "Loaded | None" = None
+    variable: str | None = None  # The user's variable that made the linker choose this file.
 
     @property
     def name(self) -> str:
@@ -31,6 +32,7 @@ class LoadFault(NamedTuple):
     kind: LoadProblem = "missing"
     path: str | None = None
     detail: str = ""
+    variable: str | None = None
 
 
 class Unusable(NamedTuple):

@@ -28,20 +28,8 @@ def missing_library(fault: LoadFault, process: Process, plugin: str | None) -> M
         kind=fault.kind,
         path=fault.path,
         detail=fault.detail,
-        variable=_variable_that_chose(fault.path, process)
-        or _variable_that_chose(fault.needed_by.path if fault.kind == "symbol" else None, process),
+        variable=fault.variable,
     )
-
-
-def _variable_that_chose(path: str | None, process: Process) -> str | None:
-    if path is None or path == process.main.path:
-        return None
-    env = process.launch.env
-    if env.get("LD_PRELOAD") and any(file.path == path for file in process.preloaded):
-        return "LD_PRELOAD"
-    entries = env["LD_LIBRARY_PATH"].split(":") if env.get("LD_LIBRARY_PATH") else []
-    is_on_path = os.path.abspath(os.path.dirname(path)) in map(os.path.abspath, entries)
-    return "LD_LIBRARY_PATH" if is_on_path else None
 
 
 def folders_with(name: str, needed_by: str, process: Process) -> Iterator[str]:

@@ -90,7 +90,7 @@ KINDS = {
     "stray plugin here": ("stub /run/here/libggml-{name}.so", ["hip-old", "hip", "cpu-old"]),
     "plugin path is wrong": ("export GGML_BACKEND_PATH=/run/gone/libggml-hip.so", _NONE),
     # The folder for temporary files
-    "no temporary folder": ("export {name}=/nonexistent", ["TMPDIR", "TMP", "TEMP"]),
+    "no temporary folder": ("export {name}=/run/gone", ["TMPDIR", "TMP", "TEMP"]),
     "/tmp is read-only": ("mount --rbind /tmp /tmp; mount -o remount,bind,ro /tmp", _NONE),
     "temporary folder is full": (
         "mkdir /run/full; mount -t tmpfs -o size=64k tmpfs /run/full; export TMPDIR=/run/full",
