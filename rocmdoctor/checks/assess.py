@@ -118,11 +118,11 @@ def _verdict_for_chosen_gpus(facts: Facts, args: LlamaArgs, allow_risky: bool) -
 
 
 def _refusal(facts: Facts, case: Examination, errors: list[Finding]) -> Verdict:
-    decision, unknown = plans.declined(case, errors), Prediction("unknown")
-    verdict = Verdict(
-        facts.machine, case.program, unknown, None, case.allow_risky, errors, decision
-    )
-    return replace(verdict, command=facts.command)
+    machine, decision = facts.machine, plans.declined(case, errors)
+    prediction = _with_real_adapters(case.prediction, machine)
+    verdict = Verdict(machine, case.program, prediction, None, case.allow_risky, errors, decision)
+    assumed = changes_between(machine.env, case.machine.env)
+    return replace(verdict, command=facts.command, assumed=assumed)
 
 
 def _with_real_adapters(prediction: Prediction, machine: Machine) -> Prediction:

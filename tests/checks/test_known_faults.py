@@ -53,7 +53,8 @@ def test_only_a_reported_fault_of_a_known_release_is_an_error(gpu, code, version
     program = release(version, code, build, blas=gpu)
     verdict = assess(machine(gpu), program)
     assert severities(verdict) == expected
-    assert (verdict.plan is None) == (expected == ["error"])
+    declines = assess_facts(about_to_run(machine(gpu), program)).decision.declines
+    assert declines == (verdict.plan is None) == (expected == ["error"])
 
 
 @pytest.mark.parametrize(

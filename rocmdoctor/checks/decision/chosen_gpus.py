@@ -11,13 +11,14 @@ from rocmdoctor.apps.llama_cpp.arguments import DEVICE, LlamaArgs
 from rocmdoctor.backends.interface import Backend
 from rocmdoctor.backends.table import BACKENDS, unpredicted_backends, vendors_backends
 from rocmdoctor.checks.case import Case
-from rocmdoctor.checks.decision import plans
+from rocmdoctor.checks.decision import plans, wishes
 from rocmdoctor.checks.gpu_names import gpus_named
 from rocmdoctor.checks.table import Examination
 from rocmdoctor.facts.changes import changes_between
-from rocmdoctor.facts.finding import Finding, has_error
+from rocmdoctor.facts.finding import Finding, has_error, only_errors
 from rocmdoctor.facts.fix import Fix
 from rocmdoctor.facts.launch import Facts
+from rocmdoctor.facts.outcomes import Prediction
 from rocmdoctor.facts.program import Program
 from rocmdoctor.facts.variables import variables_with
 from rocmdoctor.runtime.predict import predict
@@ -56,11 +57,16 @@ def choose(facts: Facts, args: LlamaArgs, allow_risky: bool) -> Choice:
             else:
                 obstacles.append(_igpu_is_skipped(found, names, args))
     if obstacles:
-        return Choice(gpus, Examination.of(facts.machine, program, allow_risky), args, obstacles)
+        unknown = Examination(facts.machine, program, Prediction("unknown"), None, allow_risky)
+        return Choice(gpus, unknown, args, obstacles)
     case = Examination.of(replace(machine, env=env), program, allow_risky)
-    if case.plan and not set(gpus) <= set(plans.listed(case.plan.prediction)):
-        case = replace(case, plan=None)  # The plan would do without one of the chosen GPUs.
-    return Choice(gpus, case, args, list(_unusable(case, gpus)))
+    if not case.plan or set(gpus) <= set(plans.listed(case.plan.prediction)):
+        return Choice(gpus, case, args, list(_unusable(case, gpus)))
+    case = replace(case, plan=None)  # The plan would do without one of the chosen GPUs.
+    obstacles = list(_unusable(case, gpus))
+    if _known_program(case) and not wishes.only_prints(case, facts, args):
+        obstacles = obstacles or only_errors(case.findings) or [_cannot_use_all(case, gpus)]
+    return Choice(gpus, case, args, obstacles)
 
 
 def _sets(before: dict[str, str], after: dict[str, str]) -> set[str]:
@@ -176,6 +182,10 @@ def _unusable(case: Examination, gpus: Sequence[int]) -> Iterator[Finding]:
         fix = Fix.of("If this is a container, start it with --device for that file.")
         yield Finding("device-not-passed", "error", message, cure=fix)
     elif missing and _known_program(case) and not has_error(case.findings):
-        message = f"The program would not find {case.label(missing)}, which you chose."
-        fix = Fix.of("Run rocmdoctor check without --gpu to see the GPUs that work.")
-        yield Finding("gpu-unsupported", "error", message, cure=fix)
+        yield _cannot_use_all(case, gpus)
+
+
+def _cannot_use_all(case: Case, gpus: Sequence[int]) -> Finding:
+    message = f"rocmdoctor found no settings that make {case.subject} work on {case.label(gpus)}."
+    fix = Fix.of("Run rocmdoctor check without --gpu to see the GPUs that work.")
+    return Finding("gpu-unsupported", "error", message, cure=fix)

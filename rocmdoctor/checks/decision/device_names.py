@@ -72,7 +72,7 @@ def decide_for_options(case: Examination, facts: Facts, args: LlamaArgs) -> Deci
     """None if llama.cpp's options need nothing but the usual plan."""
     named, plan = named_gpus(case, args), case.plan
     loading = {device.gpu for device in plan.prediction.devices if device.loads} if plan else set()
-    if named and not loading.issuperset(named) and {a.gpu for a in case.hip.known} >= set(named):
+    if named and not loading.issuperset(named) and {a.gpu for a in case.hip.opened} >= set(named):
         narrowed = _with_only(
             case, wishes.gpus_given_work(case, args, case.planned) or set(), named
         )
@@ -98,6 +98,7 @@ def decide_for_options(case: Examination, facts: Facts, args: LlamaArgs) -> Deci
 
 def _with_only(case: Examination, wanted: set[int], named: list[int]) -> Examination:
     machine, listed = case.machine, gpus_in_users_order(case)
+    listed = [gpu for gpu in listed if gpu in machine.gpus_of(HIP.vendor)]
     gpus, env = [gpu for gpu in listed if gpu in wanted], machine.env
     if gpus != listed:
         env = next(ways_to_select(machine, env, case.rules, gpus), env)
