@@ -56,7 +56,7 @@ def with_system_hip(program: Program, left_to_system: Sequence[str]) -> Program:
     """If the system provides HIP, the last release with the needed number is assumed."""
     names = [name for name in left_to_system if name in _LAST_HIP_RELEASES]
     formats = {bundle.format for file in program.code for bundle in file.bundles}
-    if not names and formats & {"ccob3", "kpack"}:  # Only ROCm 7 writes these formats.
+    if not names and "kpack" in formats:  # Only ROCm 7 has this format.
         names = ["libamdhip64.so.7"]
     if program.hip or not names:
         return program

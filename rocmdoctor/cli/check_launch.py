@@ -7,18 +7,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from rocmdoctor.apps.llama_cpp.names import COMBINED_PROGRAM
 from rocmdoctor.checks.assess import assess
 from rocmdoctor.checks.verdict import Verdict
 from rocmdoctor.cli.check_words import ProgramWords
 from rocmdoctor.facts.errors import CannotStartError, InputError, ProgramNotFoundError
 from rocmdoctor.facts.finding import Finding, worst_first
 from rocmdoctor.facts.fix import Fix
-from rocmdoctor.facts.launch import Facts, Launch
+from rocmdoctor.facts.launch import Facts, Launch, OptionDefaults
 from rocmdoctor.facts.outcomes import Prediction
 from rocmdoctor.launch.gather import gather, gather_from_snapshots
 from rocmdoctor.launch.reader import Reader
 from rocmdoctor.text.shells import shell_line
-from rocmdoctor.text.wording import listing
+from rocmdoctor.text.wording import file_name, listing
 
 if TYPE_CHECKING:
     from rocmdoctor.snapshots.files import Snapshot
@@ -47,6 +48,8 @@ def launch_of(
             )
         return Launch(env, words.argv, program)
     if program and (words.options or (sizes and not model)) and _can_be_started(program, env):
+        if file_name(program) == COMBINED_PROGRAM and options[0].startswith("-"):
+            options = ("serve", *options)
         return Launch(env, (program, *options, *model_option))
     return Launch(env, program=program, model=model, model_options=options)
 
@@ -87,6 +90,8 @@ def facts_for_snapshots(snapshots: Sequence["Snapshot"], launch: Launch) -> list
     if not launch.argv:
         return gather_from_snapshots(snapshots, launch)
     facts = facts_of(launch, Reader([snapshot.machine for snapshot in snapshots]))
+    # This machine's config files say nothing about the snapshots' machines.
+    facts = facts._replace(option_defaults=OptionDefaults())
     return [facts._replace(machine=snapshot.machine) for snapshot in snapshots]
 
 

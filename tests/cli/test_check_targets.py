@@ -110,12 +110,11 @@ def test_a_library_that_is_left_to_the_system_is_named_and_not_judged(cc, releas
     assert "\nok " not in doctor("check", release, "--target", "gfx1030").stdout
 
 
-def test_the_code_of_a_new_rocm_is_not_judged_by_the_rules_of_an_old_one(cc, tmp_path):
+def test_the_rules_are_those_of_the_hip_that_the_release_needs(cc, tmp_path):
     hip = link(cc, tmp_path / "system/libamdhip64.so.7")
-    code = formats.compressed_bundle(formats.plain_bundle("gfx1201"), 3)
-    link(cc, tmp_path / "release/llama-cli", hip, code=code)
-    result = doctor("check", tmp_path / "release", "--target", "gfx1201", "--json")
-    assert (result.returncode, covered(result)) == (0, {"gfx1201": True})
+    link(cc, tmp_path / "release/llama-cli", hip, code=formats.plain_bundle("gfx803", "gfx1250"))
+    result = doctor("check", tmp_path / "release", "--target", "gfx803,gfx1250", "--json")
+    assert covered(result) == {"gfx803": False, "gfx1250": True}
 
 
 def test_cuda_code_is_checked_without_nvidias_driver(cc, tmp_path):

@@ -85,6 +85,18 @@ def test_the_users_choice_of_devices_is_kept_but_not_their_model(lab):
     assert [device["gpu"] for device in result.json["live"]["used"]] == [1]
 
 
+def test_only_the_gpu_that_the_user_chose_is_tried(lab):
+    words = ["llama-bench", "--live", "--gpu", "gfx1030", "--json"]
+    result = lab.doctor("gfx1100 gfx1030", "check", *words)
+    assert [(d["name"], d["gpu"]) for d in result.json["live"]["used"]] == [("ROCm0", 1)]
+
+
+def test_a_trial_needs_no_shell(lab):
+    before = 'mount --bind /dev/null "$(readlink -f /bin/sh)"'
+    result = lab.doctor("gfx1100", "check", "llama-bench", "--live", "--json", before=before)
+    assert result.json["live"]["outcome"] == "gpu"
+
+
 def test_the_trial_reaches_rocblas_and_then_tries_the_plan(lab):
     env = {"ROCBLAS_TENSILE_LIBPATH": "/nonexistent"}
     result = lab.doctor("gfx1100", "check", "llama-server", "--live", "--json", env=env)

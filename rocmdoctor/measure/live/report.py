@@ -45,12 +45,13 @@ def try_and_compare(
     """
     compiles_shaders = bool(facts.program and facts.program.other_backends)
     seconds = seconds or (_SECONDS_WITH_SHADERS if compiles_shaders else _SECONDS)
-    seen = try_launch(facts, verdict, (), verdict.prediction, seconds)
+    seen = try_launch(facts, verdict, verdict.assumed, verdict.prediction, seconds)
     findings = _merged_findings(seen, facts, verdict, seconds)
     plan = verdict.plan
-    needs_plan = seen.outcome in ("fails", "cpu") or (seen.outcome == "gpu" and facts.launch.gpus)
+    has_more_changes = plan and set(plan.changes) != set(verdict.assumed)
     # After a hang, the GPU may be in a bad state, and the user has waited long enough.
-    if not (plan and plan.changes and needs_plan and seen.run and not seen.run.timed_out):
+    has_ended_badly = seen.outcome in ("fails", "cpu") and seen.run and not seen.run.timed_out
+    if not (plan and has_more_changes and has_ended_badly):
         return replace(verdict, findings=worst_first(findings)), Trials(seen)
     if plan.changes == verdict.decision.plan.changes and verdict.command:
         facts = facts._replace(command=verdict.command)  # It has the plan's GPU numbers.

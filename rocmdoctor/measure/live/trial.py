@@ -5,7 +5,7 @@ import secrets
 import tempfile
 from pathlib import Path
 
-from rocmdoctor.apps.llama_cpp.arguments import LlamaArgs
+from rocmdoctor.apps.llama_cpp.arguments import ONLY_PRINTS, LlamaArgs
 from rocmdoctor.apps.llama_cpp.names import (
     COMBINED_PROGRAM,
     CURRENT_NAMES,
@@ -58,6 +58,11 @@ def try_launch(
             f"rocmdoctor does not know which arguments {name} needs. If the program uses the GPU "
             "and then ends, write its whole command line after --."
         )
+    args = LlamaArgs.of_launch(facts)
+    if is_llama and args.has(*ONLY_PRINTS):
+        return _not_tried("With these options, it only prints something and runs no GPU code.")
+    if facts.launch.gpus and expected.outcome == "unknown" and verdict.decision.declines:
+        return _not_tried("It would not use the GPUs that you chose with --gpu.")
     folder = "."
     if is_llama and command.script and command.script.command:
         # A script would not pass the trial's arguments on, so its last command is started directly.
@@ -69,7 +74,7 @@ def try_launch(
     with processes.without_core_dumps(), in_folder(folder):
         try:
             if is_llama:
-                args = LlamaArgs.of_launch(facts)._replace(tool=tool)
+                args = args._replace(tool=tool, env=with_changes(args.env, changes))
                 return _try_llama(facts, command, args, changes, expected, seconds)
             run = _run(facts, command, (*changes, SetEnv(*HIP_LOG_LEVEL)), seconds)
         except DoctorError as error:  # The system refused to execute the file.

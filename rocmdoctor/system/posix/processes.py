@@ -3,6 +3,7 @@
 import contextlib
 import os
 import selectors
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -26,20 +27,13 @@ def running_process(
     `grace` is the number of seconds between SIGTERM and SIGKILL. A build tool needs this time to
     end the jobs that it runs in other process groups.
     """
-    terminate = f"kill -s TERM 0; sleep {grace};" if grace else ""
-    # The guard is a shell that kills the process group when its input pipe closes. Only this
-    # process holds the pipe, so the guard also works if this process gets SIGKILL.
-    with subprocess.Popen(
-        ["/bin/sh", "-c", f"trap '' TERM; read _; {terminate} kill -s KILL 0"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        env={"PATH": os.environ.get("PATH", "") + os.pathsep + os.defpath},
-        process_group=0,
-    ) as guard:
+    guard = _start_guard(grace)
+    with guard or contextlib.nullcontext():
         try:
             child = subprocess.Popen(
-                argv, **{"stdin": subprocess.DEVNULL, **options}, process_group=guard.pid
+                argv,
+                **{"stdin": subprocess.DEVNULL, **options},
+                process_group=guard.pid if guard else 0,
             )
         except OSError as error:
             message = f"rocmdoctor could not start {os.fspath(argv[0])}: {error.strerror}."
@@ -47,13 +41,37 @@ def running_process(
         try:
             yield child
         finally:
-            guard.communicate()
+            if guard:
+                guard.communicate()
+            else:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(child.pid, signal.SIGKILL)
             child.kill()  # The child may have left the process group.
             for pipe in filter(None, (child.stdout, child.stderr)):
                 pipe.close()
             # A process stuck in a GPU driver cannot be killed, so do not wait for ever.
             with contextlib.suppress(subprocess.TimeoutExpired):
                 child.wait(_WAIT_AFTER_KILL_SECONDS)
+
+
+def _start_guard(grace: int) -> "subprocess.Popen[bytes] | None":
+    """The guard is a shell that kills its process group when its input pipe closes.
+
+    Only this process holds the pipe, so the guard also works if this process gets SIGKILL. There
+    is no guard on a system without a shell, such as a minimal container.
+    """
+    terminate = f"kill -s TERM 0; sleep {grace};" if grace else ""
+    try:
+        return subprocess.Popen(
+            ["/bin/sh", "-c", f"trap '' TERM; read _; {terminate} kill -s KILL 0"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env={"PATH": os.environ.get("PATH", "") + os.pathsep + os.defpath},
+            process_group=0,
+        )
+    except OSError:
+        return None
 
 
 @contextlib.contextmanager
