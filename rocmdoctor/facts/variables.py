@@ -124,7 +124,10 @@ VARIABLES: dict[str, tuple[Variable, ...]] = {
             "LLAMA_CACHE HF_HUB_CACHE HUGGINGFACE_HUB_CACHE HF_HOME",
             "The first of these that is set says where llama.cpp keeps the models of -hf.",
         ),
-        Variable("LLAMA_API_KEY", "verify sets it for the llama-server that it starts."),
+        Variable("LLAMA_CPP_LIB_PATH", "llama-cpp-python loads its library from this folder."),
+        Variable(
+            "LLAMA_API_KEY", "verify and check --live set it for the llama-server that they start."
+        ),
     ),
     "ollama": (Variable("OLLAMA_VULKAN", "If it is 1, Ollama uses Vulkan. A fix may suggest it."),),
     "programs": (

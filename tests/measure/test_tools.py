@@ -55,4 +55,6 @@ def test_llama_serve_needs_the_same_memory_as_llama_server(lab, model, llama_pro
         lab.doctor("gfx1030", "check", "--json", "--", *words, "-m", model).json["model"]["fit"]
         for words in ([llama_program, "serve"], ["llama-server"], [llama_program, "completion"])
     ]
+    for fit in fits:
+        del fit["devices"][-1]["free_bytes"]  # The host's free RAM changes all the time.
     assert fits[0] == fits[1] != fits[2]

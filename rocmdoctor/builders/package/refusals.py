@@ -61,10 +61,11 @@ def _why_it_fails(
     if claims or not machine.gpus:
         return None
     findings = assess(Facts(hardware_only(machine), program), allow_risky=allow_risky).findings
-    if program.other_backends:
-        # Vulkan may be able to use this GPU, but the package must not contain a damaged backend.
-        damage_ids = ("library-not-found", "blas-library-missing")
-        return next((f for f in findings if f.severity == "error" and f.id in damage_ids), None)
+    damage_ids = ("library-not-found", "blas-library-missing")
+    damage = next((f for f in findings if f.severity == "error" and f.id in damage_ids), None)
+    # Vulkan may be able to use this GPU, but the package must not contain a damaged backend.
+    if damage or program.other_backends:
+        return damage
     unexplained = Finding("binary-missing-arch", "error", "", cure=Fix.of(check_command(program)))
     return next((finding for finding in findings if finding.severity != "info"), unexplained)
 
