@@ -1,8 +1,14 @@
 import pytest
 
+from rocmdoctor import data
 from rocmdoctor.checks.model import check_model
 from rocmdoctor.gguf.reader import read_model, read_model_and_damage
-from rocmdoctor.runtime.fit.cache import architectures, has_exact_cache_size, layer_caches
+from rocmdoctor.runtime.fit.cache import (
+    Architecture,
+    architectures,
+    has_exact_cache_size,
+    layer_caches,
+)
 from rocmdoctor.text.wording import MIB
 from tests.gguf import cache_figures
 from tests.gguf.cache_figures import MOST_USED, OPTIONS, TOLERANCE_MIB, VARIANTS
@@ -64,3 +70,24 @@ def test_an_unlisted_architecture_is_estimated_from_its_settings(tmp_path):
 
 def test_the_test_models_name_only_listed_architectures():
     assert {name.partition("/")[0] for name in NAMES} <= architectures().keys()
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{"full_attention_interval": 2}, {"attention.recurrent_layers": [True, False, True, False]}],
+)
+def test_a_users_row_with_only_names_follows_the_recurrent_layers_of_the_file(
+    tmp_path, monkeypatch, request, keys
+):
+    request.addfinalizer(architectures.cache_clear)
+    architectures.cache_clear()
+    rows = [Architecture(names=["mine"])]
+    monkeypatch.setitem(data._users_rows, ("architectures", "architecture"), rows)
+
+    def keys_of(name):
+        model = read_model(write_model(tmp_path / "m.gguf", Shape(name, keys=keys)))
+        assert has_exact_cache_size(model)
+        return [cache.keys for cache in layer_caches(model)]
+
+    assert keys_of("mine") == [0, 128, 0, 128]
+    assert keys_of("llama") == [128] * 4

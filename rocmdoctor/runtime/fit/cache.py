@@ -35,6 +35,10 @@ class Architecture(NamedTuple):
     estimate: bool = False
 
 
+class _ShippedRow(Architecture):
+    """A row that was compared with llama.cpp, so it says which settings llama.cpp ignores."""
+
+
 class LayerCache(NamedTuple):
     """The size of one layer's cache."""
 
@@ -79,8 +83,16 @@ def _padded(cells: int) -> int:
 
 @functools.cache
 def architectures() -> dict[str, Architecture]:
-    rows = load_rows("architectures", "architecture", Architecture)
+    rows = [
+        row if isinstance(row, _ShippedRow) else _with_period(row)
+        for row in load_rows("architectures", "architecture", _ShippedRow)
+    ]
     return {name: row for row in reversed(rows) for name in row.names}
+
+
+def _with_period(users_row: Architecture) -> Architecture:
+    """With a period of 1, the model's file alone says which layers are recurrent."""
+    return users_row._replace(attention_period=users_row.attention_period or 1)
 
 
 def architecture_of(model: Model) -> Architecture:
