@@ -71,6 +71,13 @@ def test_auto_avoids_a_target_that_only_these_sources_lack(lab, tmp_path):
         assert (result.json["targets"], result.ids) == ([target], [])
 
 
+def test_the_fix_names_a_target_whose_override_is_only_likely_to_work(lab, tmp_path):
+    tree = tree_with_header(tmp_path, text="#ifdef __gfx1150__\n#define RDNA3_5\n#endif\n")
+    (finding,) = dry_run(lab, "", tree, "--target", "gfx1153").json["findings"]
+    assert "--target gfx1150" in finding["fix"]
+    assert dry_run(lab, "", tree, "--target", "gfx1150").ids == []
+
+
 def test_a_header_that_does_not_compile_is_not_called_fine(lab, tmp_path):
     tree = tree_with_header(tmp_path, text=FAMILIES + "#include <absent.h>\n")
     assert dry_run(lab, "", tree, "--target", "gfx1030").ids == ["not-checked"]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from rocmdoctor.backends.hip.backend import Hip
 from rocmdoctor.backends.hip.build_target import best_build_target, has_no_open_fault
 from rocmdoctor.backends.hip.fault_table import Fault, faults
-from rocmdoctor.backends.hip.overrides import SAFE_GRADES, allowed_targets, soundness
+from rocmdoctor.backends.hip.overrides import allowed_targets
 from rocmdoctor.builders.llama.hip_header import HEADER, HipHeader, chips_that_run
 from rocmdoctor.builders.selection import BuildMachine, Selection
 from rocmdoctor.facts.finding import Finding, Severity
@@ -130,11 +130,7 @@ def _fix(other_target: Fix, newer_sources: str) -> Fix:
 
 
 def _other_target_fix(affected: Sequence[str], sources: Sources) -> Fix:
-    choices = (
-        (t for t in allowed_targets(chip) if soundness(chip, t).verdict in SAFE_GRADES)
-        for chip in affected
-    )
-    sound = [next(filter(sources.is_sound, each), None) for each in choices]
+    sound = [next(filter(sources.is_sound, allowed_targets(chip)), None) for chip in affected]
     if not (targets := ",".join(dict.fromkeys(filter(None, sound)))):
         return NO_FIX
     return Fix.of(
