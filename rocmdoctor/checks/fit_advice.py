@@ -6,10 +6,21 @@ from rocmdoctor.facts.machine import Machine
 from rocmdoctor.runtime.fit.options import FitOptions
 from rocmdoctor.runtime.fit.placement import Fit
 
+_SMALLEST_USEFUL_CONTEXT = 2048
+_COMPANIONS_ON_CPU = {
+    "draft": "Keep the draft model on the CPU with --device-draft none.",
+    "projector": "Keep the projector on the CPU with --no-mmproj-offload.",
+}
+
+
+def is_useful_context(context: int, fit: Fit) -> bool:
+    """A context that is too small for a short conversation is worse than a slower launch."""
+    return context >= min(_SMALLEST_USEFUL_CONTEXT, fit.context)
+
 
 def all_layers_advice(fit: Fit) -> Fix:
     """Settings that put the whole model on the GPUs, with a smaller context if necessary."""
-    if not fit.full_offload_context:
+    if not fit.full_offload_context or not is_useful_context(fit.full_offload_context, fit):
         return NO_FIX
     context = min(fit.full_offload_context, fit.context)
     settings = fit.spelling.settings(fit.all_layers, context)
@@ -27,6 +38,13 @@ def cpu_moe_advice(fit: Fit) -> Fix:
         f"Use {settings}. This keeps only the experts of some layers in RAM, which is usually "
         "faster than keeping whole layers there."
     )
+
+
+def companions_advice(fit: Fit) -> Fix:
+    """For GPUs that are too small even if they get none of the model's own layers."""
+    roles = {companion.role for companion in fit.companions}
+    steps = [step for role, step in _COMPANIONS_ON_CPU.items() if role in roles]
+    return Fix.of(*steps) if fit.max_gpu_layers is None else NO_FIX
 
 
 def shared_memory_advice(fit: Fit, options: FitOptions, machine: Machine) -> Fix:

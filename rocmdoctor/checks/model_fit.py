@@ -33,7 +33,9 @@ def check_fit(model: Model, fit: Fit, options: FitOptions, machine: Machine) -> 
     *gpus, host = fit.devices
     full_gpus = [gpu for gpu in gpus if gpu.fits is False]
     program_will_adjust = options.defaults == "fit" and (
-        options.lets_fit_move_layers(len(gpus)) if full_gpus else options.uses_fit
+        options.lets_fit_move_layers(len(gpus)) and not fit.is_full_after_fit
+        if full_gpus
+        else options.uses_fit
     )
     # The weights are memory-mapped from their file, so only the other data must fit in RAM.
     exhausts_ram = host.fits is False and host.total_bytes - host.weights_bytes > _free_bytes(host)
@@ -62,20 +64,42 @@ def check_fit(model: Model, fit: Fit, options: FitOptions, machine: Machine) -> 
 
 
 def check_split_mode(fit: Fit, options: FitOptions, forecast: Forecast) -> list[Finding]:
-    """Errors for the values of --split-mode that llama.cpp refuses on these devices."""
+    """Errors for a --split-mode or a --main-gpu that llama.cpp refuses on these devices."""
     program, has_gpu = forecast.named_program, len(fit.devices) > 1
     version = parse_version(program.ggml.version if program and program.ggml else None)
     if version < _FIRST_GGML_WITHOUT_ROW_SPLIT:
         return []
     backends = {device.backend for device in forecast.planned.used}
-    if options.split_mode == "row" and has_gpu and backends & {"hip", "cuda"}:
+    gpu_count = _choices_for_main_gpu(options, forecast)
+    fix = "Use --split-mode layer."
+    if gpu_count and (options.only_gpu or 0) >= gpu_count:
+        problem = (
+            f"The option --main-gpu is {options.only_gpu}, but the program's last GPU has the "
+            f"number {gpu_count - 1}. An integrated GPU beside a card counts only if --device "
+            "names it."
+        )
+        fix = f"Use --main-gpu {listing(map(str, range(gpu_count)), 'or')}."
+    elif options.split_mode == "row" and has_gpu and backends & {"hip", "cuda"}:
         problem = "This version of llama.cpp has no --split-mode row for ROCm or CUDA."
     elif options.split_mode == "tensor" and not has_gpu and program and not program.other_backends:
         problem = "The option --split-mode tensor needs a GPU, but this launch uses none."
     else:
         return []
     message = f"{problem} llama.cpp will not start."
-    return [Finding("bad-input", "error", message, cure=Fix.of("Use --split-mode layer."))]
+    return [Finding("bad-input", "error", message, cure=Fix.of(fix))]
+
+
+def _choices_for_main_gpu(options: FitOptions, forecast: Forecast) -> int:
+    """The number of GPUs among which --main-gpu chooses. 0 if that is unknown."""
+    program = forecast.named_program
+    if not program or program.other_backends or "--rpc" in options.not_followed:
+        return 0
+    if options.devices is not None:
+        return len(options.devices)
+    return max(
+        sum(not device.adapter.integrated for device in each.devices) or len(each.devices)
+        for each in (forecast.prediction, forecast.planned)
+    )
 
 
 def _free_bytes(device: DeviceFit) -> int:
@@ -121,12 +145,12 @@ def _shortage_text(device: DeviceFit, machine: Machine) -> str:
 
 def _fix(fit: Fit, options: FitOptions, machine: Machine, full_gpus: list[DeviceFit]) -> Fix:
     settings = []
-    if fit.max_context and fit.max_context < fit.context:
-        settings.append(
-            fit.spelling.settings(fit.gpu_layers if full_gpus else None, fit.max_context)
-        )
     if fit.max_gpu_layers is not None and fit.max_gpu_layers != fit.gpu_layers:
         settings.append(fit.spelling.settings(fit.max_gpu_layers, fit.context))
+    if fit.max_context and fit.max_context < fit.context:
+        smaller = fit.spelling.settings(fit.gpu_layers if full_gpus else None, fit.max_context)
+        if fit_advice.is_useful_context(fit.max_context, fit) or not settings:
+            settings.insert(0, smaller)
     lacks_ram = _will_read_from_disk(fit)
     subject = "The model"
     if lacks_ram:
@@ -136,6 +160,7 @@ def _fix(fit: Fit, options: FitOptions, machine: Machine, full_gpus: list[Device
     return Fix.any_of(
         fit_advice.shared_memory_advice(fit, options, machine) if full_gpus else NO_FIX,
         fit_advice.cpu_moe_advice(fit) if full_gpus else NO_FIX,
+        fit_advice.companions_advice(fit) if full_gpus else NO_FIX,
         Fix.of(fitting),
         fit_advice.smaller_model_advice(fit) if lacks_ram or not settings else NO_FIX,
         Fix.of(only_cpu) if full_gpus and not settings and not lacks_ram else NO_FIX,

@@ -9,9 +9,10 @@ from rocmdoctor.apps.ollama import OLLAMA
 from rocmdoctor.checks.companions import check_companion
 from rocmdoctor.checks.model import check_model, check_options, check_prompt, unknown_architecture
 from rocmdoctor.checks.model_fit import check_fit, check_split_mode
+from rocmdoctor.checks.model_options import check_option_values
 from rocmdoctor.checks.partial_offload import check_offload
 from rocmdoctor.facts.errors import InputError
-from rocmdoctor.facts.finding import Finding, as_warning, worst_first
+from rocmdoctor.facts.finding import Finding, as_warning, has_error, worst_first
 from rocmdoctor.facts.launch import Facts
 from rocmdoctor.facts.model import Model, ModelFile
 from rocmdoctor.runtime.fit import spelling as spellings
@@ -97,6 +98,11 @@ def _review(
     file: ModelFile, facts: Facts, forecast: Forecast, args: LlamaArgs
 ) -> tuple[list[Finding], ModelFit | None]:
     findings = [p for p in (file.problem, *(each.problem for each in file.companions)) if p]
+    defaults = _defaults(file, forecast, args)
+    wrong_values = []
+    if defaults == "fit":
+        wrong_values = check_option_values(args, forecast, is_typed=bool(facts.command))
+    findings += wrong_values
     if not (model := file.model):
         return findings, None
     program = forecast.program
@@ -106,10 +112,12 @@ def _review(
     for companion in file.companions:
         findings += check_companion(model, companion)
     try:
-        options = fit_options(args, _defaults(file, forecast, args))
+        options = fit_options(args, defaults)
     except InputError as error:
         if not facts.command and facts.launch.model_options:
             raise
+        if has_error(wrong_values):
+            return findings, None
         message = f"rocmdoctor did not check whether the model fits in memory. {error}"
         return [*findings, Finding("not-checked", "info", message, cure=error.finding.cure)], None
 
@@ -123,7 +131,7 @@ def _review(
     refusals = []
     if forecast.app not in (OLLAMA, LLAMA_CPP_PYTHON):
         refusals = [*check_options(model, options), *check_split_mode(fit, options, forecast)]
-    if refusals:
+    if refusals or has_error(wrong_values):
         fit = fit._replace(fits=False, is_refused=True)
         return [*findings, *refusals], ModelFit(model, options, fit)
     findings += check_fit(model, fit, options, forecast.machine)

@@ -19,7 +19,7 @@ def check_offload(model: Model, fit: Fit, options: FitOptions, machine: Machine)
         return []
     if not is_partial and not (is_chosen_by_fit and fit.expected_cpu_moe):
         return []
-    if not is_chosen_by_fit and any(gpu.fits is False for gpu in gpus):
+    if fit.is_full_after_fit or (not is_chosen_by_fit and any(gpu.fits is False for gpu in gpus)):
         return []  # The launch will not start at all.
 
     name = file_name(model.path)

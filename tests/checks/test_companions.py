@@ -103,6 +103,14 @@ def test_a_draft_model_can_be_what_does_not_fit(files):
     ]
 
 
+def test_fit_does_not_make_room_for_a_draft_model(files):
+    write_model("draft.gguf", replace(SHAPES["llama-7b"], vocabulary=1000))
+    result = serve("-m model.gguf -md draft.gguf")
+    assert ids_and_severities(result) == [("out-of-memory", "error")]
+    assert "--device-draft none" in result.findings[0].fix.splitlines()[0]
+    assert serve("-m model.gguf -md draft.gguf --device-draft none").findings == []
+
+
 def test_each_model_of_a_folder_is_checked_but_cannot_stop_the_server(files):
     assert {severity for _, severity in ids_and_severities(serve("--models-dir ."))} == {
         "warning",  # llama-server offers the adapter as a model.

@@ -138,9 +138,11 @@ def test_overridden_tensors_go_where_llama_cpp_puts_them(lab, models, name, gpus
         assert device.total_bytes / MIB == pytest.approx(sum(sizes), rel=0.1, abs=20)
 
 
-@pytest.mark.parametrize("rule", ["exps=RPC0", "exps=ROCm7", "((.{999}){999}){999}=CPU"])
+@pytest.mark.parametrize("rule", ["exps=Vulkan0", r"(e)xps\1=CPU", "((.{999}){999}){999}=CPU"])
 def test_a_rule_that_cannot_be_followed_is_never_an_error(models, rule):
-    result = launch(models["qwen3-moe"], f"-ot {rule}")
+    result = launch(
+        models["qwen3-moe"], f"-ot {rule}", replace(WITH_FIT, other_backends=("vulkan",))
+    )
     assert result.fit.not_followed == ("-ot",)
     assert ids_and_severities(result) == [("out-of-memory", "warning")]
 
@@ -218,3 +220,35 @@ def test_a_gpu_whose_memory_is_the_ram_gets_an_answer(models):
         memory = Memory(128 * GIB, ram * GIB)
         fit = review(models["llama-8b"], program=None, gpus=(spark,), memory=memory).fit
         assert (fit.fits, fit.devices[0].free_bytes) == (fits, ram * GIB)
+
+
+def test_the_fit_is_for_the_card_that_main_gpu_chooses(models):
+    for position, expected in ((0, []), (1, [("out-of-memory", "error")])):
+        line = f"-sm none -mg {position} -ngl 99"
+        result = launch(models["llama-8b"], line, gpus=(LARGE_CARD, CARD))
+        assert result.summary["fit"]["devices"][0]["gpu"] == position
+        assert ids_and_severities(result) == expected
+
+
+@pytest.mark.parametrize("size", range(4000, 5600, 200))
+def test_advice_leaves_headroom_and_a_context_that_can_be_used(models, size):
+    gpus = (replace(CARD, vram_bytes=size * MIB),)
+    fixes = " ".join(each.fix for each in launch(models["llama-8b"], gpus=gpus).findings)
+    for layers, context in re.findall(r"-ngl (\d+) -c (\d+)", fixes):
+        gpu = launch(models["llama-8b"], f"-ngl {layers} -c {context}", gpus=gpus).fit.devices[0]
+        assert gpu.free_bytes - gpu.total_bytes >= min(512, size // 10) * MIB
+        assert int(context) >= 2048
+    assert "-ngl" in fixes
+
+
+@pytest.mark.parametrize(
+    ("tool", "line"),
+    [("llama-perplexity", ""), ("llama-perplexity", "-c 600"), ("llama-imatrix", "-c 256 -b 512")],
+)
+def test_a_tool_that_reads_chunks_has_its_own_context_size(lab, tmp_path, tool, line):
+    path, text = write_model(tmp_path / "m.gguf"), tmp_path / "short.txt"
+    text.write_text("too short to compute")
+    log = lab.run("", tool, "-m", path, "-f", text, "-lv", "4", *line.split()).stderr
+    real_mib = float(re.search(r"KV buffer size = *([0-9.]+)", log)[1])
+    fit = launch(path, line, replace(WITH_FIT, path=f"/new/{tool}")).fit
+    assert fit.devices[0].kv_bytes / MIB == real_mib

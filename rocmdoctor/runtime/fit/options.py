@@ -21,6 +21,9 @@ Defaults = Literal["fit", "probably fit", "all layers", "no layers"]
 
 _OFF = ("off", "disabled", "false", "0")
 _SERVER_SEQUENCES = 4
+# For these tools, -c is the size of a chunk of text. They read as many at once as -b holds.
+_TOOLS_THAT_READ_CHUNKS = ("llama-perplexity", "llama-imatrix")
+_CHUNK_TOKENS = 512
 _FIT_MARGIN_MIB = 1024
 _MAX_LAYERS = 4096
 _SOURCES_IN_ORDER = ("config", "variable", "preset", "argument")
@@ -90,13 +93,18 @@ def fit_options(args: LlamaArgs, defaults: Defaults = "all layers") -> FitOption
     tool = args.tool
     if args.has_trials:
         args = largest_trial(args)
-    batch = min(_number(args, "-b") or 2048, _number(args, "-ub") or 512)
+    logical_batch = _number(args, "-b") or 2048
+    batch = min(logical_batch, _number(args, "-ub") or 512)
     sequences = _number(args, "-np")
     shared_slots = not sequences and tool == "llama-server"
     sequences = _SERVER_SEQUENCES if shared_slots else sequences or 1
     context = _number(args, "-c", "--n-ctx")
     if context is None and (per_slot := _number(args, "--kv-unified-per-slot")):
         context = sequences * per_slot
+    if tool in _TOOLS_THAT_READ_CHUNKS:
+        chunk = context or _CHUNK_TOKENS
+        sequences = max(logical_batch // chunk, 1)
+        context = sequences * chunk
     split = args.value("-sm") or "layer"
     is_chat = tool in ("llama-server", "llama-cli") and not args.has("--embeddings", "--rerank")
     min_context = _number(args, "-fitc")

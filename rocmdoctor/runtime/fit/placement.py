@@ -67,6 +67,8 @@ class Fit(NamedTuple):
     min_cpu_moe: int | None  # The smallest --n-cpu-moe that fits at `context`. None if none does.
     balanced_cpu_moe: Layout | None  # A smaller --n-cpu-moe that fits with another -ts.
     companions: tuple[Companion, ...]  # The other files that are counted.
+    # --fit moves only the model's own layers. This is whether the GPUs are too small for the rest.
+    is_full_after_fit: bool
     spelling: Spelling = LLAMA_CPP
     is_refused: bool = False  # llama.cpp refuses the options, so the sizes do not matter.
 
@@ -101,7 +103,7 @@ def fit_model(
         gpu_layers=shown.gpu_layers,
         all_layers=work.main.all_layers,
         devices=tuple(devices),
-        max_gpu_layers=space.max_gpu_layers(asked) if can_advise_layers else None,
+        max_gpu_layers=space.max_gpu_layers(asked, expected) if can_advise_layers else None,
         max_context=space.max_context(shown, is_current=True) if known else None,
         kv_exact=work.kv_exact,
         not_followed=(*dict.fromkeys(work.not_followed), *([UNIFIED_MEMORY] if may_spill else [])),
@@ -112,6 +114,7 @@ def fit_model(
         min_cpu_moe=space.min_cpu_moe(full) if can_advise_layers else None,
         balanced_cpu_moe=space.balanced_cpu_moe(full) if can_advise_layers else None,
         companions=tuple(companion for companion in companions if companion.model),
+        is_full_after_fit=can_advise_layers and space.is_certainly_full(expected),
     )
 
 
@@ -170,6 +173,11 @@ class _Space(NamedTuple):
     def holds(self, layout: Layout) -> bool:
         return all(device.fits for device in self._limiting_devices(layout))
 
+    def is_certainly_full(self, layout: Layout) -> bool:
+        """Leaves out what is only an estimate: the compute buffers, and the share of each GPU."""
+        gpus = self._limiting_devices(layout)
+        return sum(gpu.weights_bytes + gpu.kv_bytes - (gpu.free_bytes or 0) for gpu in gpus) > 0
+
     def has_headroom(self, layout: Layout) -> bool:
         return all(map(_has_headroom, self._limiting_devices(layout)))
 
@@ -180,12 +188,14 @@ class _Space(NamedTuple):
         is_enough = self.holds(layout) if is_current else self.has_headroom(layout)
         return max(found or 0, layout.context) if is_enough else found
 
-    def max_gpu_layers(self, layout: Layout) -> int | None:
+    def max_gpu_layers(self, layout: Layout, current: Layout) -> int | None:
+        """More layers than the launch already has must leave headroom."""
         found = _largest_that_fits(
             range(self.work.main.all_layers + 1),
             lambda layers: self.has_headroom(layout._replace(gpu_layers=layers)),
         )
-        return max(found or 0, layout.gpu_layers) if self.holds(layout) else found
+        is_enough = current == layout and self.holds(layout)
+        return max(found or 0, layout.gpu_layers) if is_enough else found
 
     def min_cpu_moe(self, layout: Layout) -> int | None:
         if not (layers := self.work.main.expert_layers):
