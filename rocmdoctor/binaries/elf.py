@@ -18,7 +18,7 @@ _SHT_NOBITS = 8
 _DT_NEEDED, _DT_STRTAB, _DT_STRSZ, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 1, 5, 10, 14, 15, 29
 _DT_BIND_NOW, _DT_FLAGS, _DT_FLAGS_1 = 24, 30, 0x6FFFFFFB
 _DF_BIND_NOW, _DF_1_NOW, _DF_1_PIE = 8, 1, 0x8000000
-_PF_EXECUTE = 1
+_PF_EXECUTE, _PF_WRITE = 1, 2
 _MAX_DYNAMIC_ENTRIES = 4096
 _MAX_SECTIONS = 500_000
 _MAX_NAME_BYTES = 256
@@ -130,6 +130,10 @@ def has_dynamic_section(segments: tuple[Segment, ...]) -> bool:
     return any(segment.kind == _PT_DYNAMIC and segment.size for segment in segments)
 
 
+def loaded_bytes(segments: tuple[Segment, ...]) -> int:
+    return sum(segment.size for segment in segments if segment.kind == _PT_LOAD)
+
+
 def is_cut_short(blob: Blob, segments: tuple[Segment, ...]) -> bool:
     """Whether the file ends before the end of the data that is loaded into memory."""
     return any(s.kind == _PT_LOAD and s.size and s.offset + s.size > blob.size for s in segments)
@@ -184,10 +188,28 @@ def read_section(blob: Blob, name: str) -> bytes:
 
 
 def read_constants(blob: Blob) -> bytes:
-    """The start of .rodata, which is where compilers put constant strings such as paths."""
-    header = read_header(blob)
-    section = read_sections(blob, header).get(".rodata") if header else None
-    return section.head(_MAX_CONSTANT_BYTES) if section else b""
+    """The start of .rodata, which is where compilers put constant strings such as paths.
+
+    A file also works without its section table. Then the segments that hold .rodata are read.
+    """
+    if not (header := read_header(blob)):
+        return b""
+    if has_sound_sections(blob, header):
+        section = read_sections(blob, header).get(".rodata")
+        return section.head(_MAX_CONSTANT_BYTES) if section else b""
+    loaded = (s for s in read_segments(blob, header) if s.kind == _PT_LOAD and s.offset < blob.size)
+    read_only = [segment for segment in loaded if not segment.flags & _PF_WRITE]
+    # Old linkers put the constants into the same segment as the code.
+    chosen = [segment for segment in read_only if not segment.flags & _PF_EXECUTE] or read_only
+    return b"".join(blob.after(s.offset).head(min(s.size, _MAX_CONSTANT_BYTES)) for s in chosen[:2])
+
+
+def has_sound_sections(blob: Blob, header: Header) -> bool:
+    """The section table comes last in a file, so an unfinished copy loses it first."""
+    try:
+        return any(read_sections(blob, header))
+    except CorruptError:
+        return False
 
 
 def read_symbols(blob: Blob) -> tuple[set[str], set[str]]:

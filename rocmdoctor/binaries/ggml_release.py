@@ -38,10 +38,7 @@ def _ggml_version(base: Loaded) -> Version:
         return version
     # A wheel or a zip file has no symbolic links, so the file's name gives no version.
     with open_blob(base.path) as blob:
-        try:
-            found = set(_VERSION_STRING.findall(b"\0" + elf.read_constants(blob)))
-        except CorruptError:
-            return ()
+        found = set(_VERSION_STRING.findall(b"\0" + elf.read_constants(blob)))
     return parse_version(found.pop().decode()) if len(found) == 1 else ()
 
 

@@ -1,6 +1,5 @@
 """Loads a program and its libraries as glibc's dynamic linker does, without running anything."""
 
-import functools
 import os
 import re
 from collections import deque
@@ -10,21 +9,13 @@ from rocmdoctor.binaries import elf
 from rocmdoctor.binaries.binding import Binder
 from rocmdoctor.binaries.blob import open_blob
 from rocmdoctor.binaries.loaded import Loaded, LoadFault, Unusable, is_on_noexec_mount, open_library
+from rocmdoctor.binaries.processor import hwcaps_levels
 from rocmdoctor.facts.errors import InputError
 from rocmdoctor.facts.launch import Launch
 from rocmdoctor.system import libraries
 from rocmdoctor.system.small_files import read_text
 
 MAX_LIBRARIES = 10_000
-
-
-@functools.cache
-def _cpu_levels() -> list[str]:
-    """The subfolders of glibc-hwcaps that this CPU may use, best first."""
-    with open("/proc/cpuinfo", errors="replace") as file:
-        flags = next((line.split() for line in file if line.startswith("flags")), [])
-    required_flags = {"x86-64-v4": "avx512vl", "x86-64-v3": "avx2", "x86-64-v2": "sse4_2"}
-    return [level for level, flag in required_flags.items() if flag in flags]
 
 
 def read_dynamic(path: str) -> elf.Dynamic | None:
@@ -73,6 +64,14 @@ class Process:
 
     def find(self, pattern: str) -> Loaded | None:
         return next((file for file in self.loaded if re.match(pattern, file.name)), None)
+
+    def has_symbol(self, symbol: str) -> bool:
+        """Whether a loaded file defines it. A file whose symbols are unknown may do so."""
+        return any(self._defines(file, symbol) for file in self.loaded)
+
+    def imports_of(self, file: Loaded) -> list[str]:
+        table = self._binder.symbols_of(file)
+        return [os.fsdecode(name) for name in table.imports] if table else []
 
     def stack_faults(self, start: int) -> list[LoadFault]:
         """The faults of opening the files from this position on, after the program has started."""
@@ -155,7 +154,7 @@ class Process:
         folders += self.library_path + self._folders(needed_by.dynamic.runpath, needed_by)
         for folder in folders:
             if os.path.isdir(variants := os.path.join(folder, "glibc-hwcaps")):
-                yield from (os.path.join(variants, level, name) for level in _cpu_levels())
+                yield from (os.path.join(variants, level, name) for level in hwcaps_levels())
             yield os.path.join(folder, name)
         yield from libraries.linker_cache().get(name, ())
         loader_folders = [os.path.dirname(os.path.realpath(interpreter))] if interpreter else []

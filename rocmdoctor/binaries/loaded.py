@@ -10,6 +10,8 @@ from rocmdoctor.binaries import elf
 from rocmdoctor.binaries.blob import Blob, CorruptError, open_blob
 from rocmdoctor.facts.load_problems import LoadProblem
 
+_LINUX_SYSTEMS = (0, 3)  # The values of EI_OSABI that glibc accepts.
+
 
 @dataclass(frozen=True, eq=False)
 class Loaded:
@@ -76,7 +78,7 @@ def _read_library(blob: Blob, machine: int) -> elf.Dynamic | Unusable:
         return Unusable("not-a-library")
     if header.machine != machine:
         return Unusable("foreign")
-    if header.kind != elf.SHARED_OBJECT:
+    if header.kind != elf.SHARED_OBJECT or blob.head(8)[7] not in _LINUX_SYSTEMS:
         return Unusable("not-a-library")
     if elf.is_cut_short(blob, segments := elf.read_segments(blob, header)):
         return Unusable("truncated")

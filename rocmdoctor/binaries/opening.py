@@ -5,11 +5,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from rocmdoctor.apps.llama_cpp.names import PROGRAM_NAME, is_helper
 from rocmdoctor.binaries import elf, plugins
 from rocmdoctor.binaries.blob import open_blob
 from rocmdoctor.binaries.glibc_linker import Process
 from rocmdoctor.binaries.loaded import Loaded, LoadFault, Unusable, open_library
 from rocmdoctor.binaries.missing import missing_library
+from rocmdoctor.binaries.processor import is_for_newer_processor
 from rocmdoctor.facts.program import MissingLibrary
 
 
@@ -49,15 +51,32 @@ def open_plugins(process: Process, uses_ggml: bool) -> tuple[list[str], list[Mis
         groups = plugins.ggml_plugins(process, registry) if uses_ggml else []
     checks_entry = bool(groups) and not ollama and plugins.checks_functions(registry)
     for group in groups:
-        open_first(group, registry)
+        if suitable := [path for path in group if not _is_unsuitable(path, process)]:
+            open_first(suitable, registry)
     if not ollama:
         missing += _truncated_variants(groups, process, registry, missing)
-    if (opened or (missing and checks_entry)) and not ollama and process.main.dynamic.interpreter:
+    needs_plugins = opened or (missing and checks_entry) or _is_llama_without_cpu(process, registry)
+    if needs_plugins and not ollama and process.main.dynamic.interpreter:
         missing[:] = _require_cpu_plugin(missing, process, registry)
     hip = process.find("libamdhip64")
     if hip and not process.find("libamd_comgr") and (name := _comgr_name(hip)):
         open_first([name], hip)
     return opened, missing
+
+
+def _is_unsuitable(plugin: str, process: Process) -> bool:
+    return process.launch.folder is not None and is_for_newer_processor(plugin)
+
+
+def _is_llama_without_cpu(process: Process, registry: Loaded) -> bool:
+    """Other applications can name a folder of their own for the plugins. llama.cpp's do not."""
+    return bool(
+        PROGRAM_NAME.fullmatch(name := os.path.basename(process.main.path))
+        and not is_helper(name)
+        and not process.faults
+        and plugins.checks_functions(registry)
+        and not process.has_symbol("ggml_backend_cpu_reg")
+    )
 
 
 def _truncated_variants(

@@ -42,7 +42,8 @@ def ggml_plugins(process: Process, registry: Loaded) -> list[list[str]]:
         with contextlib.suppress(FileNotFoundError):  # That folder may have been deleted.
             folders.append(os.path.abspath(process.launch.folder))
     files = [path for folder in folders for path in _glob(folder, "libggml-*.so")]
-    files = list(filter(os.path.exists, dict.fromkeys(files)))
+    # ggml passes over a link to nothing. If there is no other file, that link is the fault.
+    files = sorted(dict.fromkeys(files), key=lambda path: not os.path.exists(path))
     linked = {backend_of(file.name) for file in process.loaded}
     groups = []
     for backend in _BACKENDS:
@@ -89,7 +90,7 @@ def _compiled_in_folders(registry: Loaded) -> list[str]:
     if not registry.name.startswith("libggml"):
         return []
     with open_blob(registry.path) as blob:
-        constants = elf.read_section(blob, ".rodata")
+        constants = elf.read_constants(blob)
     folders: list[str] = []
     for text in re.findall(rb"(?<![\w.-])/[\w.+-]+/[\w./+-]+", constants)[:256]:
         parent, start = os.path.split(os.fsdecode(text))

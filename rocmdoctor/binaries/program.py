@@ -16,7 +16,7 @@ from rocmdoctor.binaries.loaded import Loaded, LoadFault
 from rocmdoctor.binaries.missing import missing_library
 from rocmdoctor.binaries.opening import open_plugins
 from rocmdoctor.binaries.runtimes import file_version, hip_runtime, refuses_spirv, tensile_subfolder
-from rocmdoctor.binaries.starting import bad_temp_folder, start_faults
+from rocmdoctor.binaries.starting import bad_temp_folder, doubts_about_surroundings, start_faults
 from rocmdoctor.binaries.tensile import hipblaslt_folder, rocblas_folder
 from rocmdoctor.facts.errors import InputError
 from rocmdoctor.facts.fix import Command, Fix
@@ -176,10 +176,16 @@ def _gpu_code(process: Process, *, is_broken: bool) -> list[CodeFile]:
             if code := read_code(file.path, process.launch.env):
                 found.append(_with_role(code, file, process))
         except InputError as error:
-            if file is process.main and not is_broken:
+            if file is process.main and not is_broken and _has_sound_sections(file):
                 raise
             process.unread.append(str(error))
     return found
+
+
+def _has_sound_sections(file: Loaded) -> bool:
+    with open_blob(file.path) as blob:
+        header = elf.read_header(blob)
+        return bool(header and elf.has_sound_sections(blob, header))
 
 
 def _other_backends(process: Process) -> tuple[str, ...]:
@@ -190,8 +196,7 @@ def _other_backends(process: Process) -> tuple[str, ...]:
 
 
 def _may_open_libraries_or_start_programs(process: Process) -> bool:
-    with open_blob(process.main.path) as blob:
-        _, imported = elf.read_symbols(blob)
+    imported = process.imports_of(process.main)
     return any(re.fullmatch(r"dlm?open|exec[lv]p?e?|posix_spawnp?", name) for name in imported)
 
 
@@ -212,6 +217,7 @@ def _hip_runtime_of(hip: Loaded, process: Process, code: list[CodeFile]) -> HipR
     runtime = hip_runtime(hip, process.find("libhsa-runtime64"))
     comgr = process.find("libamd_comgr")
     if comgr and process.launch.folder is not None:
+        process.unread += doubts_about_surroundings(process)
         runtime = replace(runtime, bad_temp_folder=bad_temp_folder(process.launch.env))
     if comgr and any(SPIRV in file.target_counts for file in code):
         return replace(runtime, refuses_spirv=refuses_spirv(comgr))

@@ -4,7 +4,7 @@ import os
 import re
 
 from rocmdoctor.binaries import elf
-from rocmdoctor.binaries.blob import open_blob
+from rocmdoctor.binaries.blob import MAX_READ_BYTES, open_blob
 from rocmdoctor.binaries.loaded import Loaded
 from rocmdoctor.facts.program import HipRuntime
 from rocmdoctor.system.small_files import names_in
@@ -60,7 +60,6 @@ def _torch_hip_version(library: Loaded) -> Version:
 
 def _newest_symbol_version(library: Loaded) -> Version:
     with open_blob(library.path) as blob:
-        names = re.findall(
-            rb"\0hip_([0-9]{1,2}\.[0-9]{1,2})(?=\0)", elf.read_section(blob, ".dynstr")
-        )
+        strings = library.dynamic.strings(blob).head(MAX_READ_BYTES)
+    names = re.findall(rb"\0hip_([0-9]{1,2}\.[0-9]{1,2})(?=\0)", strings)
     return max((parse_version(name.decode()) for name in names), default=())

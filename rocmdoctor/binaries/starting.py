@@ -17,6 +17,8 @@ _PROCESSORS = {21: "ppc64le", 62: "x86_64", 183: "aarch64", 243: "riscv64", 258:
 TEMP_VARIABLES = ("TMPDIR", "TMP", "TEMP", "TEMPDIR")
 # In the lab, HIP 6.4 fails with 2 MiB of free space, and works with 3 MiB.
 _MIN_TEMP_BYTES = 2 << 20
+# The address space that HIP needs besides the libraries. In the lab, it aborts with 2 GiB.
+_MIN_WORKING_BYTES = 5 << 30
 
 
 def start_faults(process: Process) -> list[LoadFault]:
@@ -44,8 +46,32 @@ def _faults_of_exec(process: Process) -> Iterator[LoadFault]:
         yield LoadFault(main.name, main, "noexec", main.path)
     elif not os.access(main.path, os.X_OK):
         yield LoadFault(main.name, main, "not-executable", main.path)
-    if (interpreter := main.dynamic.interpreter) and not os.path.isfile(interpreter):
+    if (interpreter := main.dynamic.interpreter) and not _is_usable_linker(interpreter):
         yield LoadFault(interpreter, main, "no-interpreter")
+
+
+def _is_usable_linker(path: str) -> bool:
+    if not (os.path.isfile(path) and os.access(path, os.X_OK)):
+        return False
+    if not os.access(path, os.R_OK):
+        return True  # The kernel does not need that right.
+    with open_blob(path) as blob:
+        return blob.head(len(elf.MAGIC)) == elf.MAGIC
+
+
+def doubts_about_surroundings(process: Process) -> Iterator[str]:
+    """What the program inherits from the user's shell, if HIP is likely to fail because of it."""
+    import resource  # Windows imports this module too, and has no `resource`.
+
+    try:
+        os.path.abspath(process.launch.folder or "/")
+    except FileNotFoundError:
+        yield "The current folder has been deleted, which can crash HIP. Go to another folder."
+    mapped_bytes = sum(elf.loaded_bytes(file.dynamic.segments) for file in process.loaded)
+    if 0 <= resource.getrlimit(resource.RLIMIT_AS)[0] <= mapped_bytes + _MIN_WORKING_BYTES:
+        yield "The limit that 'ulimit -v' shows leaves too little room for ROCm's libraries."
+    if 0 <= resource.getrlimit(resource.RLIMIT_FSIZE)[0] <= _MIN_TEMP_BYTES:
+        yield "The limit that 'ulimit -f' shows may be too small for HIP's temporary files."
 
 
 def bad_temp_folder(env: Mapping[str, str]) -> BadTempFolder | None:

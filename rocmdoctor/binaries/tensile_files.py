@@ -9,9 +9,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from rocmdoctor.binaries import elf
+from rocmdoctor.binaries import amdgpu, bundles, elf
 from rocmdoctor.binaries.blob import open_blob
 from rocmdoctor.facts.errors import InputError
+from rocmdoctor.facts.targets import chips
 
 # Language models multiply a transposed matrix by a plain one, in half, bfloat or single precision.
 _MODEL_PRODUCT = re.compile(
@@ -33,11 +34,13 @@ def check_target(folder: str, names: Sequence[str], index: str, target: str) -> 
     contents = _sound_table(os.path.join(folder, index))
     if not code or contents is None:  # Some forums advise copying the index of another target.
         return TargetFiles([index if code else f"the kernels for {target}"], True)
-    # rocBLAS loads its helper kernels when it starts, and goes on if there are none.
+    named = dict.fromkeys(name.decode() for name in _MODEL_PRODUCT.findall(contents))
+    # An index that was copied from another target also names that target's files.
+    products = [product for product in named if target in product or "gfx" not in product]
+    # rocBLAS loads its helper kernels when it starts, and goes on if it cannot use them.
     helpers = [name for name in code if name.startswith("Kernels.so")]
-    if damaged := [name for name in helpers if not _is_sound_code(os.path.join(folder, name))]:
+    if damaged := [name for name in helpers if _is_cut_short(os.path.join(folder, name))]:
         return TargetFiles(damaged, True)
-    products = list(dict.fromkeys(name.decode() for name in _MODEL_PRODUCT.findall(contents)))
     half_type = "_HS_HPA_C" if target.startswith(_WIDE_RESULT_TARGETS) else "_HH_C"
     half = [product for product in products if half_type in product]
     # The files for "fallback" are used only if there are no tuned ones.
@@ -83,12 +86,24 @@ def _sound_table(path: str) -> bytes | None:
     return contents or None
 
 
-def _is_sound_code(path: str) -> bool:
+def _is_cut_short(path: str) -> bool:
     """A code object ends with its section table, so that table shows whether it is whole."""
     try:
         with open_blob(path) as blob:
+            header = elf.read_header(blob)
+            return bool(header and header.sections_at and not elf.has_sound_sections(blob, header))
+    except (InputError, OSError):
+        return False  # HIP refuses a file without a header, and does not crash on it.
+
+
+def _is_sound_code(path: str) -> bool:
+    try:
+        with open_blob(path) as blob:
             if not (header := elf.read_header(blob)):
-                return any(blob.head(8))  # Newer releases put the code into an offload bundle.
-            return header.sections_at + 64 * header.section_count <= blob.size
+                # Newer releases put the code into an offload bundle.
+                return blob.head(64).startswith((bundles.PLAIN_MAGIC, bundles.COMPRESSED_MAGIC))
     except (InputError, OSError):
         return False
+    # A renamed copy of another target's file still has the code for that other target.
+    target = amdgpu.image_of(header).target.partition(":")[0]
+    return (target not in chips() or target in os.path.basename(path)) and not _is_cut_short(path)

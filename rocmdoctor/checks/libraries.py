@@ -29,7 +29,8 @@ def missing_library(case: Case) -> Iterator[Finding]:
     groups: dict[object, list[MissingLibrary]] = {}
     # The faults of plugins follow from a fatal fault so often that they would only mislead.
     for fault in [each for each in faults if each.fatal] or faults:
-        groups.setdefault((fault.backend, fault.kind, owner_of(fault.name)), []).append(fault)
+        backend = None if fault.fatal else fault.backend
+        groups.setdefault((backend, fault.kind, owner_of(fault.name)), []).append(fault)
     for first, *others in groups.values():
         effect = "The program will skip that GPU backend without an error message."
         if first.fatal:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from rocmdoctor.apps.llama_cpp.names import COMBINED_PROGRAM
+from rocmdoctor.binaries.blob import open_blob
 from rocmdoctor.checks.assess import assess
 from rocmdoctor.checks.verdict import Verdict
 from rocmdoctor.cli.check_words import ProgramWords
@@ -23,6 +24,8 @@ from rocmdoctor.text.wording import file_name, listing
 
 if TYPE_CHECKING:
     from rocmdoctor.snapshots.files import Snapshot
+
+_NOT_A_SCRIPT = (b"<", b"Not Found", b"404", b"version https://git-lfs")
 
 
 def launch_of(
@@ -73,7 +76,7 @@ def _can_be_started(name: str, env: Mapping[str, str]) -> bool:
 def facts_of(launch: Launch, reader: Reader) -> Facts:
     """A program that cannot be started is a problem among the facts. `run` would stop instead."""
     try:
-        return gather(launch, reader)
+        return _unless_broken_download(gather(launch, reader))
     except CannotStartError as error:
         if error.status == 127:
             raise InputError(str(error), fix=error.finding.cure) from error
@@ -83,7 +86,24 @@ def facts_of(launch: Launch, reader: Reader) -> Facts:
         facts = gather(launch._replace(argv=(), program=launch.program or launch.argv[0]), reader)
     except (InputError, OSError):
         facts = Facts(reader.machines(launch)[0])
-    return facts._replace(launch=launch, problems=(problem, *facts.problems))
+    is_explained = facts.program and any(each.fatal for each in facts.program.missing)
+    problems = facts.problems if is_explained else (problem, *facts.problems)
+    return facts._replace(launch=launch, problems=problems)
+
+
+def _unless_broken_download(facts: Facts) -> Facts:
+    """An executable text file is taken for a script, but these few texts are no scripts."""
+    path = facts.program.guessed_for if facts.program else None
+    if not path or not os.path.isfile(path):
+        return facts
+    with open_blob(path) as blob:
+        head = blob.head(256).lstrip()
+    if blob.size and not head.startswith(_NOT_A_SCRIPT):
+        return facts
+    content = "contains a web page or another text" if blob.size else "is empty"
+    raise InputError(
+        f"{path} is not a program. The file {content}.", fix="Download or build the file again."
+    )
 
 
 def facts_for_snapshots(snapshots: Sequence["Snapshot"], launch: Launch) -> list[Facts]:

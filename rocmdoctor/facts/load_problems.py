@@ -68,7 +68,7 @@ _WORDING: dict[LoadProblem, _Wording] = {
         "failed to find {detail}",
     ),
     "no-interpreter": _Wording(
-        "{user} must be started by the dynamic linker {name}, which this system does not have.",
+        "{user} must be started by the dynamic linker {name}, which is missing or damaged here.",
         "No such file or directory",
     ),
     "not-executable": _Wording("You have no permission to execute {path}.", "Permission denied"),

@@ -4,6 +4,7 @@ import struct
 
 import msgpack
 
+from rocmdoctor.facts.targets import chips
 from tests import formats
 
 
@@ -22,4 +23,4 @@ def write_tensile_files(folder, target):
     (folder / f"TensileLibrary_lazy_{target}.dat").write_bytes(msgpack.packb(index))
     (folder / f"{part}.dat").write_bytes(msgpack.packb({"solutions": []}))
     for name in (f"{part}.co", f"Kernels.so-000-{target}.hsaco"):
-        (folder / name).write_bytes(formats.code_object())
+        (folder / name).write_bytes(formats.code_object(chips()[target].elf))

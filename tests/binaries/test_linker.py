@@ -86,6 +86,13 @@ def test_a_name_that_is_the_end_of_another_name_is_not_mistaken_for_it(app, buil
     assert "symbol used," in library_findings(check(program))[0]["message"]
 
 
+def test_a_damaged_dynamic_linker_is_like_a_missing_one(app, tmp_path):
+    (linker := tmp_path / "ld.so").write_text("ld-2.31.so")
+    linker.chmod(0o755)
+    result = check(app(f"-Wl,--dynamic-linker={linker}"))
+    assert (result.returncode, result.json["prediction"]["outcome"]) == (1, "fails")
+
+
 def test_a_weak_symbol_may_be_absent(build):
     source = "__attribute__((weak)) int extra(void); int main(void) { return extra ? 1 : 0; }"
     assert check(build("app", source, "-Wl,-z,now")).json["prediction"]["outcome"] == "cpu"

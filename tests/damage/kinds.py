@@ -29,7 +29,11 @@ KINDS = {
     "another library of its name": ("stub $LIB/{name}", ANY),
     "no section headers": (
         r"replace $LIB/{name} <$ORIGINAL/{name}; poke $LIB/{name} 40 '\0\0\0\0\0\0\0\0'",
-        SYSTEM,
+        [*SYSTEM, *OWN, "libamdhip64.so.6"],
+    ),
+    "for another system": (
+        r"replace $LIB/{name} <$ORIGINAL/{name}; poke $LIB/{name} 7 '\11'",
+        SMALL,
     ),
     "executable stack": (
         "replace $LIB/{name} <$ORIGINAL/{name}; ask_for_executable_stack $LIB/{name}",
@@ -79,6 +83,12 @@ KINDS = {
     ),
     "HIP plugin is no plugin": ("stub $PLUGINS/libggml-hip.so", _NONE),
     "CPU plugins removed": ("rm -f $PLUGINS/libggml-cpu*", _NONE),
+    "all plugins removed": ("rm -f $PLUGINS/*", _NONE),
+    "HIP plugin is a dangling link": ("ln -sf gone $PLUGINS/libggml-hip.so", _NONE),
+    "only one CPU plugin": (
+        "find $PLUGINS -name 'libggml-cpu*' ! -name '*-{name}.so' -delete",
+        ["sapphirerapids", "zen4", "alderlake", "haswell"],
+    ),
     "one CPU plugin is text": (
         "echo x | replace $PLUGINS/libggml-cpu-{name}.so",
         ["alderlake", "haswell", "zen4"],
@@ -107,6 +117,15 @@ KINDS = {
     "one Tensile file cut short": (
         f"for f in {HALF_PRODUCT}.{{name}}; do [ ! -e $f ] || head -c 5000 $f | replace $f; done",
         ["co", "dat"],
+    ),
+    "one Tensile file is a web page": (
+        f"for f in {HALF_PRODUCT}.co; do [ ! -e $f ] || echo '<html>' | replace $f; done",
+        _NONE,
+    ),
+    "Tensile index of another target": (
+        "f=$TENSILE/TensileLibrary_lazy; [ ! -e ${f}_gfx1101.dat ] ||"
+        " replace ${f}_gfx1030.dat <${f}_gfx1101.dat",
+        _NONE,
     ),
     "unused Tensile files removed": ("rm -f $TENSILE/*{name}*", ["_ZZ_", "_DD_", "gfx90a"]),
     "Tensile variable is wrong": ("export ROCBLAS_TENSILE_LIBPATH=/run/first", _NONE),
