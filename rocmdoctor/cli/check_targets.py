@@ -79,6 +79,13 @@ def _notes(release: Release) -> Iterator[Finding]:
         )
         fix = Fix.of("Link the program with a RUNPATH that starts with $ORIGIN.")
         yield Finding("library-not-found", "warning", message, cure=fix)
+    if release.misplaced_plugins:
+        message = (
+            f"The program may not find {listing(release.misplaced_plugins)}. ggml looks only next "
+            "to the program, in the current folder and in one folder that is compiled into it."
+        )
+        fix = Fix.of("Put the plugins next to the program.")
+        yield Finding("library-not-found", "warning", message, cure=fix)
     if not release.is_linked:
         message = (
             "rocmdoctor found no single Linux program, so it checked all files with GPU code "

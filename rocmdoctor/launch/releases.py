@@ -31,6 +31,7 @@ class Release(NamedTuple):
     # Its own libraries that the program finds only if LD_LIBRARY_PATH names their folder.
     off_search_path: tuple[str, ...] = ()
     is_linked: bool = True  # False if it has no Linux program, and its files were only listed.
+    misplaced_plugins: tuple[str, ...] = ()  # ggml may not look in the folders that have them.
 
 
 def find_subject(folder: str) -> str | None:
@@ -81,6 +82,7 @@ def read_release(folder: str) -> Release:
     program = _merged([_own_part(part, own_files) for part in parts])
     needed = dict.fromkeys(_needed_names(sorted(own_files)))
     own_names = set(map(file_name, own_files))
+    damaged = {library.name for library in program.missing}
     # The libraries are looked up once more without help, as the user's machine will do it.
     alone = _with_plugins(_read(subject, {}), {}, folders)
     reached = {os.path.realpath(path) for part in alone for path in part.libraries}
@@ -91,9 +93,16 @@ def read_release(folder: str) -> Release:
     ]
     return Release(
         replace(program, uses_ggml=parts[0].uses_ggml),
-        tuple(name for name in needed if name not in own_names),
+        tuple(name for name in needed if name not in own_names | damaged),
         tuple(map(file_name, unreached)),
+        misplaced_plugins=tuple(part.path for part in parts[1:] if _is_misplaced(part, parts[0])),
     )
+
+
+def _is_misplaced(plugin: Program, program: Program) -> bool:
+    tried = {path for each in program.missing for path in (each.path, each.needed_by)}
+    is_beside = os.path.dirname(plugin.path) == os.path.dirname(program.path)
+    return program.kind == "executable" and not is_beside and plugin.path not in tried
 
 
 def read_installed(launch: Launch) -> Program | None:
@@ -125,7 +134,7 @@ def _with_plugins(
     loaded = set(map(os.path.realpath, (program.path, *program.libraries)))
     places = dict.fromkeys([os.path.dirname(program.path), *folders])
     parts = [program]
-    for name in _GPU_PLUGINS:
+    for name in _GPU_PLUGINS if program.uses_ggml or program.missing else ():
         paths = (os.path.join(place, name) for place in places)
         path = next(filter(os.path.isfile, paths), None)
         if path and os.path.realpath(path) not in loaded:
@@ -154,7 +163,8 @@ def _own_part(program: Program, own_files: set[str]) -> Program:
         program,
         code=tuple(file for file in program.code if file.path in own_files),
         libraries=libraries,
-        missing=tuple(filter(is_own_fault, program.missing)),
+        # The variable that chose these files is rocmdoctor's own, so the user need not know it.
+        missing=tuple(replace(m, variable=None) for m in program.missing if is_own_fault(m)),
         unbound=(),
         unread=tuple(text for text in program.unread if any(path in text for path in own_files)),
         hip=program.hip if has("libamdhip64") else None,
@@ -198,6 +208,12 @@ def _listed_files(root: str) -> Program:
     """Takes all GPU code in the folder for the code of one program, as in a release for Windows."""
     errors: list[InputError] = []
     code = [_with_role(file) for file in scan([root], errors.append)]
+    if packed := next((file for file in code if not os.path.isfile(file.path)), None):
+        archive = next(parent for parent in Path(packed.path).parents if parent.is_file())
+        raise InputError(
+            f"The GPU code in {root} is inside the archive {archive.relative_to(root)}.",
+            fix="Give the path of that archive. If it is inside another one, unpack the outer one.",
+        )
     blas = next((file.path for file in code if file.role == "blas"), None)
     return Program(
         root,

@@ -100,6 +100,32 @@ def test_a_truncated_library_fails(release, damage):
     assert doctor("check", release, "--target", "gfx1030", "--json").returncode == 1
 
 
+def test_a_damaged_library_is_not_blamed_on_the_system_or_on_a_variable(release):
+    os.truncate(release / "librocblas.so.4", 3000)
+    result = doctor("check", release, "--target", "gfx1030", "--json")
+    assert (result.returncode, result.ids) == (1, ["library-not-found"])
+    assert "LD_LIBRARY_PATH" not in result.stdout
+
+
+def test_a_plugin_that_ggml_may_not_find_gets_a_warning(release):
+    (release / "lib").mkdir()
+    for name in ("libggml-hip.so", "librocblas.so.4", "rocblas"):
+        (release / name).rename(release / "lib" / name)
+    assert "library-not-found" in doctor("check", release, "--target", "gfx1030", "--json").ids
+
+
+def test_a_plugin_does_not_count_for_a_program_without_ggml(cc, release):
+    link(cc, release / "llama-server")
+    assert doctor("check", release, "--target", "gfx1030").returncode == 1
+
+
+def test_an_archive_inside_an_archive_is_named_and_not_judged(release, tmp_path):
+    with zipfile.ZipFile(outer := tmp_path / "artifact.zip", "w") as files:
+        files.write(pack(release, tmp_path / "inner.tar.gz", "gz"), "inner.tar.gz")
+    result = doctor("check", outer, "--target", "gfx1030", "--json")
+    assert (result.returncode, result.ids) == (2, ["bad-input"]) and "inner.tar.gz" in result.stdout
+
+
 def test_a_library_that_is_left_to_the_system_is_named_and_not_judged(cc, release, tmp_path):
     (release / "librocblas.so.4").unlink()
     elsewhere = link(cc, tmp_path / "system/librocblas.so.4", code=formats.plain_bundle("gfx900"))
