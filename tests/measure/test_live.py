@@ -1,5 +1,6 @@
 """check --live, on the lab's real llama.cpp and on small programs that stand in for it."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -51,9 +52,11 @@ def script(tmp_path):
     return write
 
 
-def test_an_independent_reader_finds_small_finite_weights_in_the_tiny_model(tmp_path):
-    write_tiny_model(tmp_path / "a.gguf", layers=3)
+@pytest.mark.parametrize(("only_f16", "type_count"), [(False, 6), (True, 2)])
+def test_an_independent_reader_finds_small_finite_weights(tmp_path, only_f16, type_count):
+    write_tiny_model(tmp_path / "a.gguf", layers=3, only_f16=only_f16)
     tensors = gguf.GGUFReader(tmp_path / "a.gguf").tensors
+    assert len({tensor.tensor_type for tensor in tensors}) == type_count
     assert sum(tensor.name.endswith("attn_q.weight") for tensor in tensors) == 3
     for tensor in (tensor for tensor in tensors if "norm" not in tensor.name):
         weights = gguf.dequantize(tensor.data, tensor.tensor_type)
@@ -109,6 +112,31 @@ def test_the_trial_reaches_rocblas_and_then_tries_the_plan(lab):
 def test_a_fault_that_no_file_shows_is_caught(lab, shim, tool, fault, outcome):
     result = lab.doctor("gfx1100", "check", tool, "--live", "--json", before=shim(fault))
     assert (result.returncode, outcomes(result)) == (1, ("gpu", outcome))
+
+
+def test_a_full_temporary_folder_fails_the_program_and_not_the_trial(lab):
+    before = "mkdir /run/full; mount -t tmpfs -o size=64k tmpfs /run/full; export TMPDIR=/run/full"
+    result = lab.doctor("gfx1100", "check", "llama-server", "--live", "--json", before=before)
+    assert (result.ids, outcomes(result)) == (["disk-full"], ("fails", "fails"))
+    assert result.json["live_with_plan"]["outcome"] == "gpu"
+
+
+def test_the_trial_keeps_a_temporary_folder_that_another_variable_names(lab):
+    result = lab.doctor("gfx1100", "check", "llama-bench", "--live", "--json", env={"TMP": "/gone"})
+    assert (result.returncode, outcomes(result)) == (1, ("fails", "fails"))
+
+
+def test_a_log_that_lost_its_last_lines_still_shows_the_device(lab, script):
+    program = script("llama-completion", 'llama-completion "$@" 2>&1 | grep -v "eval time"')
+    result = lab.doctor("gfx1100", "check", program, "--live", "--json")
+    assert result.json["live"]["outcome"] == "gpu"
+
+
+def test_a_smaller_context_is_never_advised_for_the_tiny_model(script):
+    fails = '[ "$1" = --help ] && exit; echo "ROCm error: out of memory"; exit 1'
+    result = doctor("check", script("llama-cli", fails), "--live", "--json")
+    (finding,) = (each for each in result.json["findings"] if each["id"] == "out-of-memory")
+    assert "temporary" in finding["fix"] and "-ngl" not in finding["fix"]
 
 
 def test_a_hang_inside_hip_is_caught(lab, shim):
@@ -167,3 +195,13 @@ def test_no_process_or_file_outlives_a_hang(script, tmp_path, ending):
     assert checking.returncode in ((1,) if ending == "time limit" else (128 + ending, -ending))
     wait_until(lambda: is_gone(grandchild))
     assert not os.listdir(temporary)
+
+
+def test_a_process_that_leaves_the_process_group_is_ended_too(script, tmp_path):
+    note = tmp_path / "pid"
+    child = script("child", f"echo $$ >{note}.new; mv {note}.new {note}; exec sleep 600")
+    program = script("start", f"setsid {child} & until [ -e {note} ]; do sleep 0.1; done")
+    doctor("check", "--live", "--", program)
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process = psutil.Process(int(note.read_text()))
+        wait_until(lambda: is_gone(process))

@@ -18,6 +18,9 @@ _SOFTWARE_DEVICE = re.compile(r"(?i)llvmpipe|swiftshader")
 _TIMINGS = re.compile(
     r"prompt eval time = .*/ +[1-9][0-9]+ tokens|Prompt: +[0-9.]*[1-9]|\| +pp ?\d"
 )
+# llama-completion can exit before its log is written to the end, so its timings may be lost. It
+# exits with 0 only if it has computed the prompt.
+_COMPLETION_STARTS = re.compile(r"(?:llama_completion|main): llama backend init")
 # The program refuses the options or the model of the trial. That says nothing about the GPU.
 _REFUSAL = re.compile(
     r"(?m)^error: (?:invalid|unknown) (?:argument|parameter).*"
@@ -33,6 +36,7 @@ class Observation(NamedTuple):
     used: tuple[UsedDevice, ...] = ()
     run: Completed | None = None  # None if the program was not started.
     doubt: str = ""  # Sentences that say why the outcome is unknown.
+    had_tiny_model: bool = False
 
 
 def observe_llama(
@@ -45,8 +49,11 @@ def observe_llama(
         doubt = f'The program did not accept the trial\'s options or model: "{refusal[0][:200]}".'
         return Observation("unknown", (), run, doubt)
     if not run.ok:
-        return Observation("fails", used, run)
-    if not (_TIMINGS.search(log) if answered is None else answered):
+        return Observation("fails", used, run, had_tiny_model=True)
+    if answered is None:
+        has_completed = _COMPLETION_STARTS.search(log) and _WEIGHTS.search(log)
+        answered = bool(has_completed or _TIMINGS.search(log))
+    if not answered:
         return Observation("unknown", (), run, "The program did not compute the trial's prompt.")
     if not _WEIGHTS.search(log):
         doubt = "The program computed the trial's prompt, but its log does not say on which device."

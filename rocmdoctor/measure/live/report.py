@@ -61,7 +61,7 @@ def try_and_compare(
         and with_plan.outcome in ("fails", "cpu")
         and with_plan.outcome != plan.outcome
     ):
-        causes = _causes(with_plan.outcome == "fails", with_plan.run, None, seconds)
+        causes = _causes(with_plan, with_plan.run, None, seconds)
         findings += _introduced("The settings that rocmdoctor advises did not work either.", causes)
     return replace(verdict, findings=worst_first(findings)), Trials(seen, with_plan)
 
@@ -90,7 +90,7 @@ def _merged_findings(
     introduction = "The trial failed." if failed else "The trial ran only on the CPU."
     if predicted not in (seen.outcome, "unknown"):
         introduction += " rocmdoctor did not predict this, so trust the trial."
-    causes = _causes(failed, seen.run, verdict, seconds)
+    causes = _causes(seen, seen.run, verdict, seconds)
     explained = {cause.message for cause in causes}
     return [
         *_introduced(introduction, causes),
@@ -125,8 +125,23 @@ def _idle_gpus(seen: Observation, verdict: Verdict) -> Iterator[Finding]:
         yield Finding("no-gpu", "warning", message)
 
 
-def _causes(failed: bool, run: Completed, verdict: Verdict | None, seconds: float) -> list[Finding]:
+def _for_tiny_model(finding: Finding) -> Finding:
+    """The usual advice, such as a smaller context, cannot help a model of a few megabytes."""
+    if finding.id != "out-of-memory":
+        return finding
+    message = "The program says that it is out of memory, although the trial's model is tiny."
+    fix = Fix.of(
+        "Close other programs that use the GPU. HIP also says this if it cannot write temporary "
+        "files, or if the current folder has been deleted."
+    )
+    return replace(finding, message=message, cure=fix)
+
+
+def _causes(
+    seen: Observation, run: Completed, verdict: Verdict | None, seconds: float
+) -> list[Finding]:
     """Returns at least one error."""
+    failed = seen.outcome == "fails"
     lines = [line for line in run.output.splitlines() if line.strip()]
     last_lines = tuple(printable(line[:200]) for line in lines[-_QUOTED_LINES:])
     if run.timed_out and failed:
@@ -141,7 +156,7 @@ def _causes(failed: bool, run: Completed, verdict: Verdict | None, seconds: floa
     killed_by = signal.strsignal(-run.status) if run.status and run.status < 0 else None
     found = diagnose([*lines, killed_by or ""], failed=failed, verdict=verdict)
     if errors := only_errors(found):
-        return errors
+        return [*map(_for_tiny_model, errors)] if seen.had_tiny_model else errors
     if not failed:
         message = "The program did not use the GPU, and it did not stop with an error."
         fix = Fix.of("Run the program with --list-devices, and read the messages that it prints.")

@@ -21,11 +21,12 @@ _EXIT_SECONDS = 5
 
 
 def ask_server(
-    argv: Sequence[str], env: Mapping[str, str], seconds: float
+    argv: Sequence[str], env: Mapping[str, str], seconds: float, folder: str
 ) -> tuple[Completed, bool]:
     """Returns how the server ended, and whether it answered. Its status is 0 if it still ran.
 
     `env` must have a secret in KEY_VARIABLE, so that no other user can use the server.
+    Its log is kept in `folder`.
     """
     with socket.create_server((_HOST, 0)) as unused:
         port = unused.getsockname()[1]
@@ -33,7 +34,7 @@ def ask_server(
     deadline = time.monotonic() + seconds
     status: int | None = 0
     answered, complaint = False, ""
-    with tempfile.TemporaryFile() as log:
+    with tempfile.TemporaryFile(dir=folder) as log:
         with processes.running_process(argv, env=env, stdout=log, stderr=log) as server:
             try:
                 code, reply = _completion(server, port, env[KEY_VARIABLE], deadline)

@@ -52,11 +52,12 @@ _LAYER = {
 _SMALL_HIGH_BYTES = bytes(byte & 0x80 | 0x24 + byte % 12 for byte in range(256))
 
 
-def write_tiny_model(path: Path, layers: int = 2) -> None:
-    """Each layer adds 0.6 MB to the file."""
+def write_tiny_model(path: Path, layers: int = 2, *, only_f16: bool = False) -> None:
+    """Each layer adds less than 1 MB to the file."""
     source = random.Random(0)
     rows, data = [], bytearray()
-    for name, kind, shape in _tensors(layers):
+    for name, usual_kind, shape in _tensors(layers):
+        kind = _F16 if only_f16 and usual_kind is not _ONES else usual_kind
         sizes = struct.pack(f"<I{len(shape)}QIQ", len(shape), *shape, kind.number, len(data))
         rows.append(_string(name) + sizes)
         data += _padded(_weights(kind, math.prod(shape), source))

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from rocmdoctor.apps.llama_cpp.names import (
 )
 from rocmdoctor.apps.ollama import OLLAMA
 from rocmdoctor.binaries.llama import is_llama_cpp
+from rocmdoctor.binaries.starting import bad_temp_folder, temp_folder_problem
 from rocmdoctor.checks.verdict import Verdict
 from rocmdoctor.facts.changes import Changes, with_changes
 from rocmdoctor.facts.errors import DoctorError
@@ -23,6 +25,7 @@ from rocmdoctor.facts.outcomes import Prediction
 from rocmdoctor.launch.reader import Reader, in_folder
 from rocmdoctor.launch.resolve import find_program
 from rocmdoctor.measure.live import commands
+from rocmdoctor.measure.live.leftovers import marked_processes
 from rocmdoctor.measure.live.observation import (
     HIP_LOG_LEVEL,
     Observation,
@@ -37,6 +40,7 @@ from rocmdoctor.system.results import Completed
 from rocmdoctor.text.wording import file_name, listing
 
 _USE_A_TOOL = f"It can try {listing(commands.TOOLS)}."
+_FOLDER_BYTES = 48 << 20  # The largest model, a log, and HIP's own temporary files.
 
 
 def try_launch(
@@ -71,7 +75,8 @@ def try_launch(
             command.folder,
         )
         command = CommandLine((command.path, *command.arguments), command.path, command.env)
-    with processes.without_core_dumps(), in_folder(folder):
+    with processes.without_core_dumps(), in_folder(folder), marked_processes() as mark:
+        changes = (*changes, mark)
         try:
             if is_llama:
                 args = args._replace(tool=tool, env=with_changes(args.env, changes))
@@ -115,15 +120,20 @@ def _try_llama(
         return _not_tried(f"The trial's own model cannot be used with {place}.")
     subcommand = command.arguments[:1] if file_name(command.path) == COMBINED_PROGRAM else ()
     gpu_count, listed = len(facts.machine.gpus), listed_devices(expected)
-    with tempfile.TemporaryDirectory(prefix="rocmdoctor-live-") as folder:
+    if not (parent := _folder_with_room(command)):
+        return _not_tried("No temporary folder has room for its model. Set TMPDIR to another one.")
+    with tempfile.TemporaryDirectory(prefix="rocmdoctor-live-", dir=parent) as folder:
         changes = (*changes, *_trial_variables(command, folder))
         usage = _run(facts, command.with_arguments([*subcommand, "--help"]), changes, seconds)
         known = set(usage.output.replace(",", " ").split())
         if (not usage.ok and "--model" not in known) or usage.timed_out:
             return Observation("fails", (), usage)
         model = Path(folder, "model.gguf")
-        write_tiny_model(model, layers=2 * min(max(gpu_count, 1), commands.MAX_DEVICES))
         predicted = [device.name for device in used_devices(expected)]
+        # A Vulkan driver compiles the kernels of each type anew, which can look like a hang.
+        compiles_shaders = bool(facts.program and facts.program.other_backends and not predicted)
+        layers = 2 * min(max(gpu_count, 1), commands.MAX_DEVICES)
+        write_tiny_model(model, layers, only_f16=compiles_shaders)
         arguments = commands.trial_arguments(args, known, model, gpu_count, predicted)
         command = command.with_arguments([*subcommand, *arguments])
         if args.tool != commands.SERVER:
@@ -131,8 +141,16 @@ def _try_llama(
                 _run(facts, command, changes, seconds), None, facts.machine, listed
             )
         env = with_changes(facts.launch.env, changes) | {KEY_VARIABLE: secrets.token_hex(16)}
-        run, answered = ask_server(command.argv_with_changes(changes), env, seconds)
+        run, answered = ask_server(command.argv_with_changes(changes), env, seconds, folder)
     return observe_llama(run, answered, facts.machine, listed)
+
+
+def _folder_with_room(command: CommandLine) -> str | None:
+    """The launch's own temporary folder may be the very fault that the trial should show."""
+    for folder in filter(None, (command.env.get("TMPDIR"), "/tmp", "/var/tmp", "/dev/shm")):
+        if not temp_folder_problem(folder) and shutil.disk_usage(folder).free >= _FOLDER_BYTES:
+            return os.path.abspath(folder)
+    return None
 
 
 def _trial_variables(command: CommandLine, folder: str) -> Changes:
@@ -142,6 +160,7 @@ def _trial_variables(command: CommandLine, folder: str) -> Changes:
     # After a failure, ggml would start a debugger, which is slow.
     changes += [SetEnv("GGML_NO_BACKTRACE", "1"), SetEnv("XDG_CACHE_HOME", folder)]
     # A temporary folder that does not work is a fault of the launch, so the trial must keep it.
-    if os.path.abspath(command.env.get("TMPDIR") or "/tmp") == os.path.dirname(folder):
+    is_same_place = os.path.abspath(command.env.get("TMPDIR") or "/tmp") == os.path.dirname(folder)
+    if is_same_place and not bad_temp_folder(command.env):
         changes.append(SetEnv("TMPDIR", folder))
     return tuple(changes)
