@@ -45,7 +45,7 @@ NOT_FOUND = "library-not-found"
         ("gfx1030", "no section headers", "libggml.so.0", "gpu", None, "gpu"),
         ("gfx1030", "Tensile index of another target", "", "gpu", None, "gpu"),
         ("gfx1030", "for another system", "libhipblas.so.2", "cpu", NOT_FOUND, "declined"),
-        ("gfx1030", "all plugins removed", "", "fails", NOT_FOUND, "declined"),
+        ("gfx1030", "all plugins removed", "", "fails", NOT_FOUND, "fails"),
         ("gfx1030", "HIP plugin is a dangling link", "", "cpu", NOT_FOUND, "declined"),
         ("gfx1030", "plugin path is wrong", "", "gpu", None, "gpu"),
     ],
