@@ -66,7 +66,7 @@ def doubts_about_surroundings(process: Process) -> Iterator[str]:
     try:
         os.path.abspath(process.launch.folder or "/")
     except FileNotFoundError:
-        yield "The current folder has been deleted, which can crash HIP. Go to another folder."
+        yield "The current folder has been deleted, and that can crash HIP."
     mapped_bytes = sum(elf.loaded_bytes(file.dynamic.segments) for file in process.loaded)
     if 0 <= resource.getrlimit(resource.RLIMIT_AS)[0] <= mapped_bytes + _MIN_WORKING_BYTES:
         yield "The limit that 'ulimit -v' shows leaves too little room for ROCm's libraries."
