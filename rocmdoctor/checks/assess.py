@@ -102,8 +102,12 @@ def _verdict_for_chosen_gpus(facts: Facts, args: LlamaArgs, allow_risky: bool) -
         return replace(plan, prediction=_with_real_adapters(plan.prediction, machine))
 
     def about_chosen(findings: Iterable[Finding]) -> list[Finding]:
-        about_filters = ("devices-hidden", "igpu-selected")
-        return [f for f in findings if f.id not in about_filters or f.severity == "error"]
+        about_choice = {
+            ("devices-hidden", "info"),
+            ("igpu-selected", "info"),
+            ("igpu-selected", "warning"),
+        }
+        return [f for f in findings if (f.id, f.severity) not in about_choice]
 
     plan = with_choice(decision.plan, chosen_env)
     return replace(
@@ -138,14 +142,29 @@ def _with_model_review(verdict: Verdict, facts: Facts) -> Verdict:
     changes = verdict.plan.changes if verdict.plan else ()
     if command and verdict.plan:
         facts = facts._replace(command=command._replace(env=verdict.plan.apply(command.env)))
+    elif verdict.plan:
+        defaults = facts.option_defaults
+        defaults = defaults._replace(env=verdict.plan.apply(defaults.env))
+        facts = facts._replace(option_defaults=defaults)
     forecast = replace(verdict, program=verdict.program and verdict.program.after(changes))
-    review = review_model(facts, forecast, LlamaArgs.of_launch(facts))
+    review = review_model(facts, _with_usual_gpus(forecast), LlamaArgs.of_launch(facts))
     decision = decision._replace(
         findings=review.merged_with_reasons(decision.findings),
         declines=decision.declines or has_error(review.reasons),
     )
     findings = review.merged_with(verdict.findings)
     return replace(verdict, findings=findings, decision=decision, model=review.fit)
+
+
+def _with_usual_gpus(verdict: Verdict) -> Verdict:
+    """The fit follows the options itself, and --main-gpu counts the GPUs that are usually used."""
+    planned = verdict.planned
+    if not planned.used:
+        return verdict
+    planned = wishes.with_work_on(planned, plans.usually_used(verdict.program, planned))
+    if verdict.plan:
+        return replace(verdict, plan=replace(verdict.plan, prediction=planned))
+    return replace(verdict, prediction=planned)
 
 
 def _after_package_launcher(original: Examination) -> tuple[Examination, list[Finding]]:

@@ -30,7 +30,7 @@ def _gpus_of_backend(name: re.Match[str], gpus: Sequence[int], case: Case) -> li
     return [gpu for gpu in gpus if gpu in case.machine.gpus_of(vendor)]
 
 
-def _gpus_named_in(case: Case, text: str) -> list[int]:
+def gpus_named_in(case: Case, text: str) -> list[int]:
     """Returns the GPUs that names such as ROCm1 refer to, before any plan is applied."""
     before, found = gpus_in_users_order(case), list[int]()
     for name in DEVICE_NAME.finditer(text):
@@ -40,13 +40,19 @@ def _gpus_named_in(case: Case, text: str) -> list[int]:
 
 def named_gpus(case: Case, args: LlamaArgs) -> list[int]:
     """Returns the GPUs that any option gives work to by name, wherever the option was set."""
-    texts = list(args.device_lists)
+    in_device_lists = gpus_named_in(case, " ".join(args.device_lists))
+    return list(dict.fromkeys([*in_device_lists, *gpus_named_besides_device(case, args)]))
+
+
+def gpus_named_besides_device(case: Case, args: LlamaArgs) -> list[int]:
+    """Returns the GPUs that are named for some tensors, for a draft model or for a projector."""
+    texts = list[str]()
     for each in args.for_each_model():
         texts += (
             value for option in options.PLACING_TENSORS for value in each.values(*option.names)
         )
         texts += (value for option in options.OTHER_DEVICE_LISTS for value in each.trials(option))
-    return _gpus_named_in(case, " ".join(texts))
+    return gpus_named_in(case, " ".join(texts))
 
 
 def correction(case: Case, plan: Plan, args: LlamaArgs) -> "Correction | None":
@@ -78,7 +84,7 @@ class _Renumbering:
 
     def _new_name(self, name: re.Match[str]) -> str:
         """It is empty if the plan hides the GPU."""
-        if not (intended := _gpus_named_in(self._case, name[0])):
+        if not (intended := gpus_named_in(self._case, name[0])):
             return name[0]
         new = _gpus_of_backend(name, self._after, self._case)
         return f"{name[1]}{new.index(intended[0])}" if intended[0] in new else ""
@@ -128,7 +134,7 @@ class _Renumbering:
             kept = [*remote, *(device.gpu for device in self._plan.prediction.used)]
         elif len(lists) == 1:
             names = re.split(r"[,/]", lists[0])
-            used = listed = [next(iter(_gpus_named_in(case, name)), name) for name in names]
+            used = listed = [next(iter(gpus_named_in(case, name)), name) for name in names]
             kept = [slot for slot in listed if isinstance(slot, str) or slot in self._after]
         else:
             return

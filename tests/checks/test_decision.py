@@ -41,6 +41,10 @@ def outcome(found):
         ("gfx1201", "--n_gpu_layers 0", {}, {HIP: "-1"}),
         ("gfx1201", "-ngl 0 -ngl 99", {}, None),
         ("gfx1201", "--device Vulkan0", {}, {}),
+        ("gfx1201", "-ngl 0 -ot ffn=ROCm0", {}, {}),
+        ("gfx1100 gfx1201 gfx1100", "-ngl 0 -dev ROCm1", {}, {}),
+        ("gfx1100 gfx1201", "-dev ROCm0,ROCm1 -ts 1,0", {}, {}),
+        ("gfx1100 gfx1201", "-dev ROCm0,ROCm1 -sm none", {}, {}),
         ("gfx803", "--device none", {OVERRIDE: "10.3.0"}, {}),
         ("gfx1100 gfx1201", "--device ROCm1", {}, None),
         ("gfx1036 gfx1100", "--device ROCm0", {}, {HIP: "0", f"{OVERRIDE}_1": "10.3.0"}),
@@ -166,6 +170,20 @@ def test_a_guess_changes_nothing_and_only_warns(gpus, env):
         ("gfx1100", "--device ROCm4", {}, "fails", [], ["devices-hidden"]),
         ("gfx1100 gfx1030", "--device ROCm1", {}, "gpu", [1], []),
         ("gfx1100 gfx1030", "-sm none -mg 1", {}, "gpu", [1], []),
+        ("gfx1100 gfx1030", "-sm none -mg -2", {}, "cpu", [], []),
+        ("gfx1100 gfx1030", "-dev ROCm1,ROCm0 -sm none", {}, "gpu", [1], []),
+        ("gfx1100 gfx1030", "-ts 0,1 -ngl 99", {}, "gpu", [1], []),
+        ("gfx1100 gfx1030", "-ts 0,1 -ngl 10", {}, "gpu", [0, 1], []),
+        ("gfx1100 gfx1030", "-ts 1,0 -sm tensor", {}, "gpu", [0, 1], []),
+        ("gfx1100 gfx1030", "-ts 1,0 --rpc host:1", {}, "gpu", [0, 1], []),
+        ("gfx1100 gfx1201", "-ts 1,0", {}, "gpu", [0], []),
+        ("gfx1100 gfx1201", "-ts 0", {}, "fails", [0, 1], ["binary-missing-arch"]),
+        ("gfx1100 gfx1036", "-sm none -mg 1 --rpc host:1", {}, "gpu", [0], []),
+        ("gfx1100", "-dev ROCm1 -dev none", {}, "fails", [], ["devices-hidden"]),
+        ("gfx1100", "-devd ROCm1", {}, "fails", [], ["devices-hidden"]),
+        ("gfx1100", "-dev ROCm0", {HIP: "-1"}, "fails", [], ["devices-hidden"]),
+        ("gfx1100", "-p --device=ROCm0", {}, "gpu", [0], []),
+        ("gfx1031", "-dev ROCm1", {}, "fails", [], ["devices-hidden", "binary-missing-arch"]),
         ("gfx1100 gfx1201", "--device ROCm0", {}, "gpu", [0], []),
         ("gfx1100 gfx1201", "--device ROCm1", {}, "fails", [1], ["binary-missing-arch"]),
         ("gfx1100 gfx1036", "--device ROCm1", {}, "fails", [1], ["igpu-selected"]),
@@ -191,3 +209,16 @@ def test_the_verdict_is_about_the_command_line(gpus, arguments, env, outcome, us
 def test_the_options_of_a_wrapper_are_not_read_as_llama_cpp_options(line, model, context):
     args = LlamaArgs.of(line.split(), {}, is_wrapped=True)
     assert (args.value("-m", "--model"), args.value("-c")) == (model, context)
+
+
+def test_a_device_of_another_backend_is_said_to_be_unchecked():
+    program = llama(other_backends=("vulkan",))
+    verdict = assess(about_to_run(machine("gfx1100"), program, "-dev", "Vulkan0"))
+    assert verdict.prediction.outcome == "unknown"
+    assert {(f.id, f.severity) for f in verdict.findings} == {("not-checked", "info")}
+
+
+def test_run_warns_about_a_device_name_that_does_not_count_only_the_chosen_gpus():
+    facts = about_to_run(machine("gfx1100 gfx1100"), llama(), "-dev", "ROCm1")
+    (warning,) = assess(facts._replace(launch=facts.launch._replace(gpus=("1",)))).decision.findings
+    assert (warning.id, "--gpu" in warning.message) == ("devices-hidden", True)

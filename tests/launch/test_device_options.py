@@ -59,3 +59,35 @@ def test_a_check_without_a_command_line_reads_the_variables(lab, model):
     env = {"LLAMA_ARG_MODEL": model, "LLAMA_ARG_CTX_SIZE": 512}
     result = lab.doctor("gfx1030", "check", "llama-server", "--json", env=env)
     assert result.json["model"]["fit"]["context"] == 512
+
+
+@pytest.mark.parametrize(
+    ("options", "env", "error"),
+    [
+        ("-dev ROCm0,none", {}, "invalid device: none"),
+        ("-dev auto", {}, "invalid device: auto"),
+        ("-dev Vulkan0", {}, "invalid device: Vulkan0"),
+        ("-dev ROCm0", {"LLAMA_ARG_DEVICE": ""}, "invalid device: "),
+        ("-ot ffn=rocm0", {}, "unknown buffer type"),
+        ("-sm none -mg 1", {}, "invalid value for main_gpu: 1"),
+        ("--ctx-size=64", {}, "invalid argument: --ctx-size=64"),
+    ],
+)
+def test_an_option_that_the_real_program_refuses_is_predicted(lab, command, options, env, error):
+    words = ("--", *command, *options.split())
+    real = lab.doctor("gfx1100", "run", *words, env=env)
+    assert (real.returncode, error in real.stderr) == (1, True)
+    assert "llama.cpp will stop" in real.text
+    prediction = lab.doctor("gfx1100", "check", "--json", *words, env=env).json["prediction"]
+    assert (prediction["outcome"], prediction["error"]) == ("fails", error)
+
+
+def test_the_model_must_fit_on_the_main_gpu(lab, command):
+    words = ("check", "--json", "--", *command, "-ngl", "99", "-sm", "none", "-mg")
+    statuses = [lab.doctor("gfx1100 gfx1030:vram=100", *words, main).returncode for main in "01"]
+    assert statuses == [0, 1]
+
+
+def test_a_launch_without_layers_keeps_the_gpu_that_it_names(lab, command):
+    done = lab.doctor("gfx1201", "run", "--", *command, "-ngl", "0", "-dev", "ROCm0")
+    assert done.returncode == 0, done.stderr

@@ -3,6 +3,7 @@
 llama.cpp applies its config files first, then its variables, and then the command line.
 """
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
@@ -180,11 +181,18 @@ class LlamaArgs(NamedTuple):
         return all(set(each.trials(GPU_LAYERS)) == {"0"} for each in self.for_each_model())
 
     @property
+    def offloads_everything(self) -> bool:
+        """Whether no option seems to keep a part of the model in RAM."""
+        is_limited = any(re.fullmatch(r"[0-8]?[0-9]", each) for each in self.trials(GPU_LAYERS))
+        return not is_limited and not self.has("-ot", "-cmoe", "-ncmoe", "-ncffn")
+
+    @property
     def device_lists(self) -> list[str]:
         """The --device value of each trial: device names, "none", or "auto" if it is not given."""
         if self.preset_file and not self.preset:
             return [devices for each in self.for_each_model() for devices in each.device_lists]
-        if set(self.trials(SPLIT_MODE)) == {"none"} and set(self.trials(MAIN_GPU)) == {"-1"}:
+        has_no_main_gpu = {main[:1] for main in self.trials(MAIN_GPU)} == {"-"}
+        if has_no_main_gpu and set(self.trials(SPLIT_MODE)) == {"none"}:
             return ["none"]
         return self.trials(DEVICE) or ["auto"]
 

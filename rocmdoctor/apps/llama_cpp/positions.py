@@ -31,8 +31,8 @@ class Positions:
 
     def new_split(self, split: str) -> str:
         shares = re.split(r"[,/]+", split)
-        intended = _nonzero_shares(self._numbered(len(shares) - 1), shares)
-        if _nonzero_shares(self._kept, shares) == intended:
+        intended = nonzero_shares(self._numbered(len(shares) - 1), shares)
+        if nonzero_shares(self._kept, shares) == intended:
             return split
         new = [intended.get(slot, "0") for slot in self._kept]
         return ("/" if "/" in split else self._separator).join(new) if set(new) != {"0"} else ""
@@ -48,5 +48,5 @@ class Positions:
         return ",".join(intended.get(slot, DEFAULT_FIT_TARGET) for slot in self._kept)
 
 
-def _nonzero_shares(slots: Sequence[Slot], shares: Sequence[str]) -> dict[Slot, str]:
+def nonzero_shares(slots: Sequence[Slot], shares: Sequence[str]) -> dict[Slot, str]:
     return {slot: share for slot, share in zip(slots, shares, strict=False) if share.strip("0. ")}

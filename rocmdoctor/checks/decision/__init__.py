@@ -6,9 +6,10 @@ from dataclasses import replace
 from rocmdoctor.apps.llama_cpp.arguments import LlamaArgs
 from rocmdoctor.backends.table import backends_in_use, has_predicted_backend
 from rocmdoctor.checks.decision import device_names, plans, wishes
+from rocmdoctor.checks.decision.refused_options import first_refusal
 from rocmdoctor.checks.table import Examination
 from rocmdoctor.checks.verdict import Decision
-from rocmdoctor.facts.finding import Finding, only_errors
+from rocmdoctor.facts.finding import Finding, as_warning, only_errors
 from rocmdoctor.facts.fix import NO_FIX
 from rocmdoctor.facts.launch import CommandLine, Facts
 from rocmdoctor.facts.outcomes import Plan
@@ -36,6 +37,9 @@ def decide(
         decision = adapted_to_script(case, decision, script, facts.launch)
     elif command and not decision.declines:
         command = device_names.command_for(case, decision, command, args)
+    sees_options = not script or script.command
+    if sees_options and not decision.declines and not wishes.only_prints(case, facts, args):
+        decision = _with_refusal(case, decision, facts._replace(command=command), args)
     decision = decision._replace(plan=_with_work_as_asked(case, decision.plan, args))
     if case is found or (decision.declines and not decision.plan.changes):
         return decision, command
@@ -43,6 +47,18 @@ def decide(
     notes = [replace(finding, severity="warning", cure=NO_FIX) for finding in repaired]
     plan = plans.from_env(found.machine.env, case.machine.env, decision.plan)
     return decision._replace(plan=plan, findings=[*notes, *decision.findings]), command
+
+
+def _with_refusal(case: Examination, decision: Decision, facts: Facts, args: LlamaArgs) -> Decision:
+    """`run` only warns, because the program stops at once, and a fork may accept the option."""
+    plan = decision.plan
+    words = facts.command.arguments if facts.command else args.words
+    args = args._replace(words=words, env=plan.apply(args.env))
+    is_unchanged = plan.outcome == "unknown" and plan.prediction.devices == case.prediction.devices
+    listed = case.prediction if is_unchanged else plan.prediction
+    if not (refusal := first_refusal(case.program, facts, args, listed)):
+        return decision
+    return decision._replace(findings=[as_warning(refusal.finding), *decision.findings])
 
 
 def _with_work_as_asked(case: Examination, plan: Plan, args: LlamaArgs) -> Plan:

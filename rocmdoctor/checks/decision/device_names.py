@@ -73,12 +73,13 @@ def decide_for_options(case: Examination, facts: Facts, args: LlamaArgs) -> Deci
     named, plan = named_gpus(case, args), case.plan
     loading = {device.gpu for device in plan.prediction.devices if device.loads} if plan else set()
     if named and not loading.issuperset(named) and {a.gpu for a in case.hip.opened} >= set(named):
-        narrowed = _with_only(
-            case, wishes.gpus_given_work(case, args, case.planned) or set(), named
-        )
+        busy = wishes.gpus_given_work(case, args, case.planned) or set()
+        narrowed = _with_only(case, {*busy, *named}, named)
+        if not narrowed.plan and args.offloads_no_layers:
+            # A short prompt works, but llama.cpp would refuse the name of a hidden GPU.
+            return Decision(plans.unchanged(case), plans.warnings(narrowed))
         if not narrowed.plan:
-            errors = only_errors(narrowed.findings)
-            return None if args.offloads_no_layers else plans.declined(case, errors)
+            return plans.declined(case, only_errors(narrowed.findings))
         plan = plans.plan_for(case, narrowed.plan.apply(narrowed.machine.env))
     if not plan:
         return None

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
+from rocmdoctor.apps.table import app_of
 from rocmdoctor.checks.general import guessed_program
 from rocmdoctor.checks.table import Examination
 from rocmdoctor.checks.verdict import Decision
@@ -11,6 +12,7 @@ from rocmdoctor.facts.finding import Finding, as_warning
 from rocmdoctor.facts.launch import Facts
 from rocmdoctor.facts.machine import Machine
 from rocmdoctor.facts.outcomes import Plan, Prediction
+from rocmdoctor.facts.program import Program
 from rocmdoctor.facts.script import Script
 from rocmdoctor.facts.variables import names_with, variables_with
 from rocmdoctor.runtime.predict import predict
@@ -58,6 +60,12 @@ def with_users_filters(case: Examination, plan: Plan) -> dict[str, str]:
 
 def listed(prediction: Prediction) -> list[int]:
     return [device.gpu for device in prediction.devices]
+
+
+def usually_used(program: Program | None, prediction: Prediction) -> list[int]:
+    """The GPUs that get work if no option chooses. Options such as --main-gpu count these."""
+    uses = zip(prediction.devices, app_of(program).engine(program, prediction.devices), strict=True)
+    return [device.gpu for device, use in uses if use != "unused"]
 
 
 def as_discrete(machine: Machine, gpus: Collection[int]) -> Machine:

@@ -4,12 +4,21 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 
-from rocmdoctor.apps.llama_cpp.arguments import MAIN_GPU, ONLY_PRINTS, SPLIT_MODE, LlamaArgs
+from rocmdoctor.apps.llama_cpp.arguments import LlamaArgs
+from rocmdoctor.apps.llama_cpp.options import MAIN_GPU, ONLY_PRINTS, RPC, SPLIT_MODE, TENSOR_SPLIT
+from rocmdoctor.apps.llama_cpp.positions import nonzero_shares
 from rocmdoctor.backends.table import backends_in_use, vendors_backends
-from rocmdoctor.checks.renumbering import DEVICE_NAME, named_gpus
+from rocmdoctor.checks.decision.plans import usually_used
+from rocmdoctor.checks.decision.refused_options import Refusal, first_refusal
+from rocmdoctor.checks.renumbering import (
+    DEVICE_NAME,
+    gpus_named_besides_device,
+    gpus_named_in,
+    named_gpus,
+)
 from rocmdoctor.checks.table import Examination
 from rocmdoctor.facts.finding import Finding, as_warning, has_error
-from rocmdoctor.facts.fix import NO_FIX, Fix
+from rocmdoctor.facts.fix import NO_FIX
 from rocmdoctor.facts.launch import Facts
 from rocmdoctor.facts.outcomes import Plan, Prediction
 from rocmdoctor.runtime.forecast import Forecast
@@ -53,12 +62,33 @@ def crashes_at_start(case: Examination) -> bool:
 
 def gpus_given_work(case: Examination, args: LlamaArgs, usual: Prediction) -> set[int] | None:
     """The GPUs that llama.cpp's options choose. None if they leave the usual choice as it is."""
-    named, used = named_gpus(case, args), [device.gpu for device in usual.used]
-    mains = args.trials(MAIN_GPU) or ["0"]
-    if set(args.trials(SPLIT_MODE)) == {"none"} and args.device_lists == ["auto"]:
-        kept = {gpu for position, gpu in enumerate(used) if str(position) in mains}
-        return {*named, *kept} if kept else None
-    return {*named, *(used if "auto" in args.device_lists else ())} if named else None
+    used, chosen = usually_used(case.program, usual), set(gpus_named_besides_device(case, args))
+    is_named = bool(named_gpus(case, args))
+    for each in args.for_each_model():
+        for devices in each.device_lists:
+            gpus = used if devices == "auto" else gpus_named_in(case, devices)
+            is_complete = devices == "auto" or len(gpus) == len(re.split(r"[,/]", devices))
+            if is_complete and not each.has(*RPC.names):  # Otherwise the positions are unknown.
+                gpus = _with_a_share(gpus, each, usual) or gpus
+            chosen.update(gpus)
+    return chosen if is_named or chosen != set(used) else None
+
+
+def _with_a_share(gpus: list[int], args: LlamaArgs, usual: Prediction) -> list[int]:
+    """The GPUs that get a part of the model, according to their positions in the list."""
+    modes = set(args.trials(SPLIT_MODE))
+    if modes == {"none"}:
+        mains = args.trials(MAIN_GPU) or ["0"]
+        return [gpu for position, gpu in enumerate(gpus) if str(position) in mains]
+    shares = [nonzero_shares(gpus, re.split(r"[,/]+", s)) for s in args.trials(TENSOR_SPLIT)]
+    if not modes <= {"layer"} or not shares or not all(shares):
+        return gpus
+    # For a long prompt, the first GPU also computes with the weights that stay in RAM.
+    is_first_idle = args.offloads_everything and any(
+        device.gpu == gpus[0] and device.loads for device in usual.devices
+    )
+    also_used = [] if is_first_idle else gpus[:1]
+    return [gpu for gpu in gpus if gpu in also_used or any(gpu in each for each in shares)]
 
 
 def with_work_on(prediction: Prediction, gpus: Collection[int]) -> Prediction:
@@ -77,14 +107,20 @@ def as_typed(
     asks_for_cpu = (is_llama and args.offloads_no_layers) or (
         facts.command and hides_gpus_on_purpose(case)
     )
-    if only_prints(case, facts, args) or (asks_for_cpu and usual.outcome == "cpu"):
+    if only_prints(case, facts, args):
+        return _without_gpus(case, is_certain=not program.guessed_for)
+    if refusal := first_refusal(program, facts, args, usual):
+        return _with_refusal(case, refusal, plan)
+    if asks_for_cpu and usual.outcome == "cpu":
         return _without_gpus(case, is_certain=not program.guessed_for)
     if not is_llama:
         return usual, case.findings
+    if set(args.device_lists) == {"none"}:
+        return _without_gpus(case, is_certain=True)
     if asks_for_other_devices(args):
-        return _without_gpus(case, is_certain=set(args.device_lists) == {"none"})
-    if missing := _missing_devices(case, args):
-        return _with_missing_devices(case, missing)
+        prediction, findings = _without_gpus(case, is_certain=False)
+        message = f"rocmdoctor cannot check the devices of --device {listing(args.device_lists)}."
+        return prediction, [*findings, Finding("not-checked", "info", message)]
     if args.offloads_no_layers and usual.outcome == "fails":
         # Only a long prompt goes to the GPU, so the program may work.
         return replace(usual, outcome="unknown"), list(map(as_warning, case.findings))
@@ -106,24 +142,15 @@ def _without_gpus(case: Examination, *, is_certain: bool) -> tuple[Prediction, l
     return with_work_on(prediction, ()), kept
 
 
-def _missing_devices(case: Examination, args: LlamaArgs) -> list[str]:
-    """The names in --device that the program will not know."""
-    if case.prediction.outcome == "unknown" or args.preset_file:
-        return []
-    from rocmdoctor.runtime.used_devices import listed_devices
-
-    known = {device.name.lower() for device in listed_devices(case.prediction)}
-    names = (name for each in args.device_lists for name in re.split(r"[,/]", each))
-    return [name for name in names if DEVICE_NAME.fullmatch(name) and name.lower() not in known]
-
-
-def _with_missing_devices(case: Examination, names: list[str]) -> tuple[Prediction, list[Finding]]:
-    prediction = replace(case.prediction, outcome="fails", error=f"invalid device: {names[0]}")
+def _with_refusal(
+    case: Examination, refusal: Refusal, plan: Plan | None
+) -> tuple[Prediction, list[Finding]]:
+    prediction = replace(case.prediction, outcome="fails", error=refusal.error)
     findings = case.findings
-    if not has_error(findings):
-        message = f"--device names {listing(names)}, but the program lists no such device."
-        fix = Fix.of("Start the program with --list-devices, and use one of the names it shows.")
-        findings = [Finding("devices-hidden", "error", message, cure=fix), *findings]
+    # A device may be missing only because of another error, whose fix brings the device back.
+    may_come_back = not plan or len(plan.prediction.devices) > len(prediction.devices)
+    if not (has_error(findings) and may_come_back and refusal.finding.id == "devices-hidden"):
+        findings = [refusal.finding, *findings]
     return with_work_on(prediction, ()), findings
 
 
