@@ -160,6 +160,8 @@ def _explain_failure(ending: "ProgramExit", facts: "Facts", allow_risky: bool) -
     # A shell prints the name of the signal, so the log signatures expect that name in the log.
     signal_name = signal.strsignal(ending.signal_number) if ending.signal_number else None
     lines = [ending.stderr_tail, signal_name or ""]
+    if facts.program and facts.program.guessed_for:
+        facts = facts._replace(command=None)  # After a failure, the guess is a likely cause.
     # The model is left out, because its problems were already shown before the launch.
     verdict = assess(facts._replace(model=None, prompt=None), allow_risky=allow_risky)
     findings = diagnose(lines, failed=bool(ending.status), verdict=verdict, allow_risky=allow_risky)

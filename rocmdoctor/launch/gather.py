@@ -118,6 +118,9 @@ def _find_executable(launch: Launch, reader: Reader) -> str:
     try:
         path = os.fspath(find_program(launch.argv[0], launch, reader))
     except ProgramNotFoundError as error:
+        if "=" in launch.argv[0]:
+            fix = "To set a variable, write the word env in front of NAME=VALUE."
+            raise CannotStartError(InputError(str(error), fix=fix), is_missing=True) from error
         raise CannotStartError(error, is_missing=True) from error
     except OSError as error:
         raise CannotStartError(from_os_error(error), is_missing=False) from error

@@ -25,7 +25,7 @@ _SETS_FILTER = re.compile(r"""(?<![\w$])(?<!\$\{)(?<!get\(["'])(?<!getenv\(["'])
 _STEERS = re.compile(
     r"HSA_OVERRIDE|LD_LIBRARY_PATH|LLAMA_CPP_LIB_PATH|LLAMA_ARG_|(?i:rocm|cuda):?[0-9]|set_device"
     r"|main.gpu|tensor.split|(?<![\w-])(?:-dev|--device|-mg|-ts)\b|(?:-ngl|gpu.layers)\W+0"
-    r"|--(?:help|version|list-devices)"
+    r"|--(?:help|version|list-devices)|XDG_CONFIG_HOME|config\.ini|models.preset"
 )
 _READS_FILE = re.compile(r"(?:^|[;&|]|\bthen)[ \t]*(?:source|\.)[ \t]+([^\n;&|]+)", re.M)
 _RUNS_UNSEEN_CODE = re.compile(r"(?:^|[;&|])[ \t]*eval[ \t]|export[ \t]+\"?\$|load_dotenv", re.M)

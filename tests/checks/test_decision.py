@@ -159,6 +159,13 @@ def test_a_guess_changes_nothing_and_only_warns(gpus, env):
     assert found.findings[0].severity == "warning"
 
 
+@pytest.mark.parametrize("gpus", ["gfx1036 gfx1100", "gfx1201", "gfx1100"])
+def test_the_outcome_of_a_command_is_unknown_if_its_program_is_a_guess(gpus):
+    verdict = assess(about_to_run(machine(gpus), llama(guessed_for="/bin/sh", uses_ggml=False)))
+    assert (verdict.prediction.outcome, verdict.prediction.used) == ("unknown", [])
+    assert [f.id for f in verdict.findings if f.severity != "warning"] == ["not-checked"]
+
+
 @pytest.mark.parametrize(
     ("gpus", "arguments", "env", "outcome", "used", "errors"),
     [

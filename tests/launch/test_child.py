@@ -109,6 +109,11 @@ def test_the_main_program_of_a_container_is_not_watched(require, init):
     assert execute(command).stdout == "0\n"
 
 
+def test_a_variable_in_place_of_the_program_gets_a_fix():
+    done = doctor("run", "--", "HIP_VISIBLE_DEVICES=1", "true")
+    assert (done.returncode, "env in front" in done.text) == (127, True)
+
+
 def test_run_works_without_a_shell(lab):
     no_shell = "mount --bind /dev/null $(readlink -f /bin/sh)"
     result = lab.doctor("gfx1031", "run", "--", "llama-bench", "--list-devices", before=no_shell)

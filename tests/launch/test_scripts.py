@@ -67,6 +67,7 @@ def test_any_other_script_is_not_understood(tmp_path, code):
         ("for n in 1 2; do llama-cli -n $n; done", False, False),
         ('echo "HIP_VISIBLE_DEVICES=$HIP_VISIBLE_DEVICES"; run', False, False),
         ("true; llama-cli --device ROCm1", False, True),
+        ("true; XDG_CONFIG_HOME=/srv llama-cli", False, True),
         ("true && export ROCR_VISIBLE_DEVICES=1; run", True, True),
         ('. "$HERE/settings"; run', True, True),
         (". /absent/file; run", True, True),

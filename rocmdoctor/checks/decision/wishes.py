@@ -101,6 +101,9 @@ def as_typed(
 ) -> tuple[Prediction, list[Finding]]:
     """The prediction and the findings for the launch with its options, but without a plan."""
     program, usual = case.program, case.prediction
+    if _is_only_a_guess(case, facts) and not only_prints(case, facts, args):
+        prediction = replace(with_work_on(usual, ()), outcome="unknown", error=None)
+        return prediction, list(map(as_warning, case.findings))
     if not program or crashes_at_start(case):
         return usual, case.findings
     is_llama = program.uses_ggml and not program.guessed_for
@@ -126,6 +129,14 @@ def as_typed(
         return replace(usual, outcome="unknown"), list(map(as_warning, case.findings))
     gpus = gpus_given_work(case, args, usual)
     return _on_gpus(case, gpus, plan) if gpus and usual.devices else (usual, case.findings)
+
+
+def _is_only_a_guess(case: Examination, facts: Facts) -> bool:
+    """Whether the command's result depends on a program, or on variables, that cannot be seen."""
+    if not (facts.command and case.program and case.program.guessed_for):
+        return False
+    script = facts.command.script
+    return case.prediction.outcome != "cpu" or bool(script and script.may_steer)
 
 
 def _without_gpus(case: Examination, *, is_certain: bool) -> tuple[Prediction, list[Finding]]:
