@@ -293,11 +293,15 @@ hide_other_gpus() {
         [ -z "${HIP_VISIBLE_DEVICES+set}${CUDA_VISIBLE_DEVICES+set}" ] ||
             filters="$filters HIP_VISIBLE_DEVICES=$hip_list"
     done
+    case "$hip_gpus$restored " in
+    "$chosen "*) ;;
+    *)
+        [ -z "$options_name_gpus" ] || refuse devices-renumbered \
+            "Hiding the unused GPUs would change the GPU numbers in your options." \
+            "Set $filters. In your options, count only the GPUs in that list." || return
+        ;;
+    esac
     for filter in $filters; do set_variable "${filter%=*}" "${filter#*=}"; done
-    case "$hip_gpus$restored " in "$chosen "*) return 0 ;; esac
-    [ -z "$options_name_gpus" ] || refuse devices-renumbered \
-        "Hiding the unused GPUs would change the GPU numbers in your options." \
-        "Set $filters. In your options, count only the GPUs in that list."
 }
 
 check_access() {

@@ -24,7 +24,7 @@ store_value() {
     case $role in
     '' | text) return 0 ;;
     # llama.cpp refuses a name that does not exist, even if a later value replaces it.
-    devices | may_name_devices) if holds_device_name "$1"; then options_name_gpus=yes; fi ;;
+    devices | may_name_devices) if holds_device_name "$1"; then has_device_name=yes; fi ;;
     esac
     # llama-bench tries every value, and each model of a preset file has its own.
     if [ -n "$has_trials" ]; then
@@ -63,7 +63,7 @@ read_defaults() {
 }
 
 read_arguments() {
-    options_name_gpus='' computes_nothing='' on_cpu='' is_in_preset=''
+    has_device_name='' options_name_gpus='' computes_nothing='' on_cpu='' is_in_preset=''
     read_tool "${1-}"
     [ -n "$has_trials" ] || read_defaults
     [ -n "$launches_kernels" ] || computes_nothing=yes
@@ -79,9 +79,10 @@ read_arguments() {
     done
     is_in_preset=yes
     read_ini "$preset_file" '*'
-    [ -z "$main_gpu$tensor_split" ] || options_name_gpus=yes
+    [ -z "$has_device_name$main_gpu$tensor_split" ] || options_name_gpus=yes
     # One value of --fit-target applies to every GPU.
     case $has_trials:$fit_target in :*[0-9][,/]*) options_name_gpus=yes ;; esac
+    case $main_gpu in -[1-9]) main_gpu=-1 ;; esac
     if holds_only "$devices" none || { holds_only "$split_mode" none &&
         holds_only "$main_gpu" -1; }; then
         on_cpu=yes options_name_gpus=''
@@ -114,6 +115,11 @@ choose_gpus() {
     [ -n "$failed" ] || return 0
     [ -n "$served$computes_nothing$on_cpu$has_other_backend" ] || return 1
     [ -z "$computes_nothing" ] || return 0
+    if [ -n "$on_cpu" ] && [ -n "$has_device_name" ]; then
+        # llama.cpp would refuse the name of a hidden GPU.
+        say "$reason The program may stop if it gives work to a GPU."
+        return 0
+    fi
     # Even with -ngl 0, llama.cpp sends long prompts to any GPU that it sees.
     say "$reason The program will not use the affected GPUs."
     if list_has "$failed" hip; then set_variable HIP_VISIBLE_DEVICES -1; fi

@@ -90,6 +90,8 @@ def test_the_runtime_lists_the_gpus_that_the_planner_chose(lab, hip_probe, tmp_p
         ("gfx1201", "--help", "started"),
         ("gfx1201", "-m model --version", "started"),
         ("gfx1201", "-ngl 0", "hip=-1 started"),
+        ("gfx1201", "-ngl 0 -dev ROCm0", "started"),
+        ("gfx1201 gfx1030", "-ngl 0 -dev ROCm1", "started"),
         ("gfx1201", "--device none", "hip=-1 started"),
         ("gfx1031", "--list-devices", "10.3.0 started"),
         ("gfx1100 gfx1036", "-mg 0", "rocr=0 started"),
@@ -134,7 +136,13 @@ COMMAND_LINES = [
     *(f"{option} --help" for option in TEXT_OPTIONS),
     *(f"{option} .*=rocm1" for option in MAY_NAME_DEVICES),
     *("--list_devices", "--cache_list", "--system_prompt --help", "-ot exps=CPU", "-n 1"),
-    *("-sm none -mg -1", "--split_mode none --main_gpu -1", "-sm layer -ngl 0", "-ngl 0,0"),
+    *(
+        "-sm none -mg -1",
+        "-sm none -mg -2",
+        "--split_mode none --main_gpu -1",
+        "-sm layer -ngl 0",
+        "-ngl 0,0",
+    ),
     *("-dev none", "-dev none -dev auto", "-dev ROCm1", "-ngl 99 -ngl 0", "-sm none -mg 1"),
 ]
 
