@@ -64,42 +64,20 @@ def check_fit(model: Model, fit: Fit, options: FitOptions, machine: Machine) -> 
 
 
 def check_split_mode(fit: Fit, options: FitOptions, forecast: Forecast) -> list[Finding]:
-    """Errors for a --split-mode or a --main-gpu that llama.cpp refuses on these devices."""
+    """Errors for the values of --split-mode that llama.cpp refuses on these devices."""
     program, has_gpu = forecast.named_program, len(fit.devices) > 1
     version = parse_version(program.ggml.version if program and program.ggml else None)
     if version < _FIRST_GGML_WITHOUT_ROW_SPLIT:
         return []
     backends = {device.backend for device in forecast.planned.used}
-    gpu_count = _choices_for_main_gpu(options, forecast)
-    fix = "Use --split-mode layer."
-    if gpu_count and (options.only_gpu or 0) >= gpu_count:
-        problem = (
-            f"The option --main-gpu is {options.only_gpu}, but the program's last GPU has the "
-            f"number {gpu_count - 1}. An integrated GPU beside a card counts only if --device "
-            "names it."
-        )
-        fix = f"Use --main-gpu {listing(map(str, range(gpu_count)), 'or')}."
-    elif options.split_mode == "row" and has_gpu and backends & {"hip", "cuda"}:
+    if options.split_mode == "row" and has_gpu and backends & {"hip", "cuda"}:
         problem = "This version of llama.cpp has no --split-mode row for ROCm or CUDA."
     elif options.split_mode == "tensor" and not has_gpu and program and not program.other_backends:
         problem = "The option --split-mode tensor needs a GPU, but this launch uses none."
     else:
         return []
     message = f"{problem} llama.cpp will not start."
-    return [Finding("bad-input", "error", message, cure=Fix.of(fix))]
-
-
-def _choices_for_main_gpu(options: FitOptions, forecast: Forecast) -> int:
-    """The number of GPUs among which --main-gpu chooses. 0 if that is unknown."""
-    program = forecast.named_program
-    if not program or program.other_backends or "--rpc" in options.not_followed:
-        return 0
-    if options.devices is not None:
-        return len(options.devices)
-    return max(
-        sum(not device.adapter.integrated for device in each.devices) or len(each.devices)
-        for each in (forecast.prediction, forecast.planned)
-    )
+    return [Finding("bad-input", "error", message, cure=Fix.of("Use --split-mode layer."))]
 
 
 def _free_bytes(device: DeviceFit) -> int:

@@ -7,8 +7,6 @@ from rocmdoctor.apps.llama_cpp.arguments import LlamaArgs
 from rocmdoctor.facts.finding import Finding
 from rocmdoctor.facts.fix import Fix
 from rocmdoctor.runtime.fit.options import CACHE_TYPES
-from rocmdoctor.runtime.forecast import Forecast
-from rocmdoctor.runtime.used_devices import listed_devices
 from rocmdoctor.text.wording import listing
 
 _ON_OR_OFF = ("on", "enabled", "true", "1", "off", "disabled", "false", "0")
@@ -33,7 +31,7 @@ _NUMBERS = {
 _LITERAL = re.compile(r"\\.|\[[^\]]*\]")
 
 
-def check_option_values(args: LlamaArgs, forecast: Forecast, *, is_typed: bool) -> list[Finding]:
+def check_option_values(args: LlamaArgs, *, is_typed: bool) -> list[Finding]:
     """`is_typed` is false for the options of `check PROGRAM`, which accepts -fa without a value."""
     if args.has_trials or not args.tool.startswith("llama-"):
         return []
@@ -41,7 +39,7 @@ def check_option_values(args: LlamaArgs, forecast: Forecast, *, is_typed: bool) 
         *_switch_findings(args, is_typed),
         *_choice_findings(args),
         *_number_findings(args),
-        *_tensor_rule_findings(args, forecast),
+        *_tensor_rule_findings(args),
     ]
 
 
@@ -91,10 +89,9 @@ def _number_findings(args: LlamaArgs) -> Iterator[Finding]:
             yield _wrong_value(name, value, wanted)
 
 
-def _tensor_rule_findings(args: LlamaArgs, forecast: Forecast) -> Iterator[Finding]:
-    devices = _device_names(args, forecast)
+def _tensor_rule_findings(args: LlamaArgs) -> Iterator[Finding]:
     for rule in (rule for value in args.values("-ot") for rule in value.split(",")):
-        pattern, has_device, device = rule.partition("=")
+        pattern, has_device, _ = rule.partition("=")
         if not has_device:
             yield _wrong_value("-ot", rule, "rules such as exps=CPU, with commas between them")
         elif _is_invalid_pattern(pattern):
@@ -102,22 +99,6 @@ def _tensor_rule_findings(args: LlamaArgs, forecast: Forecast) -> Iterator[Findi
                 f"The pattern '{pattern}' of -ot is not a valid regular expression.",
                 "Close every bracket, and write .* to match any text.",
             )
-        elif devices and device not in devices:
-            yield _refusal(
-                f"The option -ot names the device '{device}', which the program does not have.",
-                f"Write {listing(devices, 'or')} after the sign =, with these capital letters.",
-            )
-
-
-def _device_names(args: LlamaArgs, forecast: Forecast) -> list[str]:
-    """The names that -ot accepts. Empty if the program may have devices that are not known."""
-    program = forecast.named_program
-    if not program or program.other_backends or args.has("--rpc"):
-        return []
-    if forecast.planned.outcome != "gpu":
-        return []
-    devices = (*listed_devices(forecast.prediction), *listed_devices(forecast.planned))
-    return list(dict.fromkeys(["CPU", *(device.name for device in devices)]))
 
 
 def _is_invalid_pattern(pattern: str) -> bool:

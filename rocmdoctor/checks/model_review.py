@@ -101,7 +101,7 @@ def _review(
     defaults = _defaults(file, forecast, args)
     wrong_values = []
     if defaults == "fit":
-        wrong_values = check_option_values(args, forecast, is_typed=bool(facts.command))
+        wrong_values = check_option_values(args, is_typed=bool(facts.command))
     findings += wrong_values
     if not (model := file.model):
         return findings, None

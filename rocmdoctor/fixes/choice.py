@@ -23,7 +23,8 @@ def fix_that_applies_plan(forecast: Forecast) -> Fix:
     if program and program.guessed_for:
         command = ["rocmdoctor", "run", *options, "--for", "PROGRAM", "--"]
         return Fix.of(
-            "Name the real program, or the folder of the Python package, in place of PROGRAM:",
+            "Name the real program, or the folder of the Python package, in place of PROGRAM. Add "
+            "your own arguments at the end:",
             Command(shell_line([*command, program.called or program.guessed_for])),
         )
     if program and (program.kind == "executable" or program.started_by):

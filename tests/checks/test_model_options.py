@@ -1,8 +1,5 @@
 """Values of the memory options that llama.cpp refuses, whatever the model is."""
 
-import re
-from dataclasses import replace
-
 import pytest
 
 from tests.checks.test_model import WITH_FIT, WITHOUT_FIT, ids_and_severities, review
@@ -10,7 +7,7 @@ from tests.gguf.shapes import write_model
 
 REFUSED = [
     *("-fa", "-fa --swa-full", "-fa ON", "--fit no", "-ctk Q8_0", "-ngl lots", "-c big"),
-    *("-ncmoe -1", "-ot exps", "-ot exps=CPU,", "-ot exps=cpu", "-ot exps=CUDA0", "-ot exps=ROCm1"),
+    *("-ncmoe -1", "-ot exps", "-ot exps=CPU,"),
     *("-ot *exps=CPU", "-ot (exps=CPU", "-ot blk.[0-3=CPU"),
 ]
 ACCEPTED = [
@@ -49,14 +46,27 @@ def test_flash_attention_is_a_switch_for_old_builds_and_for_check_itself(tiny):
     assert review(tiny, "-fa", "-ngl", "99", program=WITH_FIT).findings == []
 
 
-def test_a_device_of_an_unchecked_backend_is_not_refused(tiny):
-    program = replace(WITH_FIT, other_backends=("vulkan",))
-    assert "bad-input" not in dict(ids_and_severities(typed(tiny, "-ot ffn=Vulkan0", program)))
+@pytest.mark.parametrize("device", ["cpu", "GPU", "CUDA0", "ROCm1", "rocm0", "Vulkan0", "ROCm0"])
+def test_a_wrong_device_in_a_tensor_rule_is_reported_once(lab, tiny, device):
+    words = ["-m", tiny, "-ot", f"ffn={device}"]
+    is_refused = "unknown buffer type" in lab.run("gfx1030", "llama-fit-params", *words).stderr
+    assert is_refused == (device != "ROCm0")
+    report = lab.doctor("gfx1030", "check", "--json", "--", "llama-server", *words).json
+    errors = [each["fix"] for each in report["findings"] if each["severity"] == "error"]
+    assert ["CPU or ROCm0" in fix for fix in errors] == [True] * is_refused
+    assert report["prediction"]["outcome"] == ("fails" if is_refused else "gpu")
+
+
+def test_a_device_of_an_unchecked_backend_is_not_refused(lab, monkeypatch):
+    monkeypatch.setenv("LAB_BACKENDS", "hip vulkan")
+    assert (
+        lab.doctor("gfx1030", "check", "--", "llama-server", "-ot", "ffn=Vulkan0").returncode == 0
+    )
 
 
 def test_main_gpu_does_not_count_an_integrated_gpu_beside_a_card(lab, tiny):
     gpus, words = "gfx1030 gfx1036", ["llama-fit-params", "-m", tiny, "-sm", "none", "-mg", "1"]
     assert "invalid value for main_gpu" in lab.run(gpus, *words).stderr
     checked = lab.doctor(gpus, "check", "--json", "--", "llama-server", *words[1:])
-    (finding,) = (each for each in checked.json["findings"] if each["id"] == "bad-input")
-    assert lab.run(gpus, *words, *re.findall(r"--main-gpu|\d+", finding["fix"])).returncode == 0
+    assert checked.json["prediction"]["error"] == "invalid value for main_gpu: 1"
+    assert [each["severity"] for each in checked.json["findings"]].count("error") == 1

@@ -1,7 +1,7 @@
 """Finds an option that llama.cpp will refuse, because of its form or the device that it names."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rocmdoctor.apps.llama_cpp import options
@@ -15,6 +15,7 @@ from rocmdoctor.facts.launch import Facts
 from rocmdoctor.facts.outcomes import Prediction
 from rocmdoctor.facts.program import Program
 from rocmdoctor.runtime.used_devices import listed_devices
+from rocmdoctor.text.wording import listing
 
 _NEVER_A_DEVICE = re.compile(r"|all|auto|cpu|gpu|none|[^a-z].*|.*/.*", re.IGNORECASE)
 _VULKAN_DEVICE = re.compile(r"vulkan[0-9]+", re.IGNORECASE)
@@ -97,11 +98,13 @@ class _Launch:
 
     def _unknown_tensor_places(self) -> Iterator[Refusal]:
         """In these options, the letter case of a name matters."""
+        known = ["CPU", *self._names]
         for option in options.PLACING_TENSORS:
             for setting in self._args.settings(*option.names):
                 for name in re.findall(r"=(\w+)(?=[,;]|$)", setting.value):
-                    if DEVICE_NAME.fullmatch(name) and name not in self._names:
-                        yield self._not_listed(setting, name, "unknown buffer type")
+                    is_unknown = DEVICE_NAME.fullmatch(name) or self._is_unknown_device(name)
+                    if is_unknown and name not in known:
+                        yield self._not_listed(setting, name, "unknown buffer type", known)
 
     def _main_gpu_out_of_range(self) -> Iterator[Refusal]:
         args = self._args
@@ -123,12 +126,16 @@ class _Launch:
                     finding = Finding("devices-hidden", "error", message, cure=fix)
                     yield Refusal(f"invalid value for main_gpu: {main}", finding)
 
-    def _not_listed(self, setting: Setting, name: str, error: str) -> Refusal:
+    def _not_listed(
+        self, setting: Setting, name: str, error: str, choices: Sequence[str] = ()
+    ) -> Refusal:
         message = (
             f"llama.cpp will stop, because {setting.place} names the device {name!r}, and the "
             f"program lists no such device.{self._about_chosen_gpus()}"
         )
         fix = Fix.of("Start the program with --list-devices, and use one of the names it shows.")
+        if choices:
+            fix = Fix.of(f"Write {listing(choices, 'or')} there, with these capital letters.")
         return Refusal(error, Finding("devices-hidden", "error", message, cure=fix))
 
     def _about_chosen_gpus(self) -> str:
