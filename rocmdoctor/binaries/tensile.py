@@ -35,8 +35,8 @@ def _kernel_targets(names: Iterable[str]) -> set[str]:
 
 
 def _checked_targets(path: str, names: list[str]) -> dict[str, TargetFiles]:
-    indexes = filter(None, map(_INDEX.fullmatch, names))
-    return {index[1]: check_target(path, names, index[0], index[1]) for index in indexes}
+    indexes, present = filter(None, map(_INDEX.fullmatch, names)), set(names)
+    return {index[1]: check_target(path, present, index[0], index[1]) for index in indexes}
 
 
 def _read_folder(path: str, *, subfolders: bool = True) -> TensileFolder:

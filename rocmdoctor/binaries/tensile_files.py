@@ -6,7 +6,8 @@ rocBLAS opens those only when it first computes such a product.
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Iterator, Set
 from typing import NamedTuple
 
 from rocmdoctor.binaries import amdgpu, bundles, elf
@@ -29,8 +30,8 @@ class TargetFiles(NamedTuple):
     breaks_half_products: bool  # A long prompt on a model with 16-bit weights will crash.
 
 
-def check_target(folder: str, names: Sequence[str], index: str, target: str) -> TargetFiles:
-    code = [name for name in names if target in name and name.endswith(_CODE_ENDINGS)]
+def check_target(folder: str, names: Set[str], index: str, target: str) -> TargetFiles:
+    code = sorted(name for name in names if target in name and name.endswith(_CODE_ENDINGS))
     contents = _sound_table(os.path.join(folder, index))
     if not code or contents is None:  # Some forums advise copying the index of another target.
         return TargetFiles([index if code else f"the kernels for {target}"], True)
@@ -53,7 +54,7 @@ def check_target(folder: str, names: Sequence[str], index: str, target: str) -> 
 
 
 def _bad_files_of(
-    folder: str, names: Sequence[str], code: list[str], product: str, *, looks_inside: bool
+    folder: str, names: Set[str], code: list[str], product: str, *, looks_inside: bool
 ) -> Iterator[str]:
     table = f"{product}.dat"
     if table in names:
@@ -61,7 +62,8 @@ def _bad_files_of(
             yield table
     elif not any(f"{product}{ending}" in names for ending in (".dat.zlib", ".yaml")):
         yield table
-    own_code = [name for name in code if name.startswith(product)]
+    # The list is sorted, so the names that start with the product stand together.
+    own_code = code[bisect_left(code, product) : bisect_left(code, f"{product}~")]
     if not own_code:
         yield f"the kernels of {product}"
     elif looks_inside:

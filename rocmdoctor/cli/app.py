@@ -1,89 +1,51 @@
 """The entry point, and the one place where an error becomes output and an exit status."""
 
 import contextlib
-import importlib
 import os
 import re
 import signal
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
-import typer
-
-from rocmdoctor import __version__
 from rocmdoctor.cli import output
-from rocmdoctor.cli.help import COMMANDS, GroupedCommands, PlainArguments
-from rocmdoctor.facts.errors import DoctorError, InputError, from_os_error
+from rocmdoctor.facts.errors import DoctorError, from_os_error
 from rocmdoctor.facts.finding import Finding
-from rocmdoctor.facts.fix import Command
 from rocmdoctor.user_data import load_user_data
 
 if TYPE_CHECKING:
     from rocmdoctor.scrubbing.scrubber import Scrubber
 
 _INTERRUPTED = 128 + signal.SIGINT
-_EXAMPLES = (
-    "rocmdoctor check llama-server",
-    "rocmdoctor run -- llama-server -m model.gguf",
-    "rocmdoctor explain server.log",
-)
+_RUN_SWITCHES = {"--dry-run", "--exec", "--force", "--allow-risky"}
 
 
-def _show_version(is_requested: bool) -> None:
-    if is_requested:
-        output.write(f"rocmdoctor {__version__}")
-        raise typer.Exit
+def _call(arguments: Sequence[str]) -> object:
+    """The usual forms of `run` are read without typer, whose import would delay every launch."""
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    own, words = arguments[:end], arguments[end + 1 :]
+    is_plain_run = "run" in own[:1] and words and _RUN_SWITCHES.issuperset(own[1:])
+    if is_plain_run and sys.platform == "linux":
+        from rocmdoctor.cli.run_launch import start_program
 
-
-def _root(
-    version: Annotated[
-        bool,
-        typer.Option(
-            "--version", callback=_show_version, is_eager=True, help="Show the version and exit."
-        ),
-    ] = False,
-) -> None:
-    """Check whether llama.cpp will run on your GPU, and fix it if it will not."""
-    load_user_data()
-
-
-def _epilog(examples: Sequence[str]) -> str:
-    return "\n".join(["\b", "Examples:", *(f"  {example}" for example in examples)])
-
-
-def build_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
-    app = typer.Typer(
-        cls=GroupedCommands,
-        no_args_is_help=True,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    app.callback(epilog=_epilog(_EXAMPLES))(_root)
-    for name in names:
-        module = importlib.import_module(f"rocmdoctor.cli.{name}")
-        settings = getattr(module, "CONTEXT", None)
-        register = app.command(
-            name,
-            cls=getattr(module, "COMMAND_CLASS", PlainArguments),
-            short_help=module.command.__doc__,
-            epilog=_epilog(module.EXAMPLES),
-            context_settings=settings,
+        load_user_data()
+        start_program(
+            words,
+            dry_run="--dry-run" in own,
+            without_watcher="--exec" in own,
+            force="--force" in own,
+            allow_risky="--allow-risky" in own,
         )
-        register(module.command)
-    return app
+    from rocmdoctor.cli.commands import call_command
+
+    return call_command(arguments)
 
 
-def _as_doctor_error(error: Exception, help_command: str) -> DoctorError:
+def _as_doctor_error(error: Exception) -> DoctorError:
     if isinstance(error, DoctorError):
         return error
     if isinstance(error, OSError):
         return from_os_error(error)
-    if isinstance(error, typer.TyperException):
-        return InputError(
-            error.format_message().replace("Value error, ", ""), fix=Command(help_command)
-        )
     return DoctorError(
         f"rocmdoctor could not finish: {type(error).__name__}: {error}",
         id="not-checked",
@@ -125,22 +87,16 @@ def _show_failure(finding: Finding, as_json: bool) -> None:
 
 def invoke(arguments: Sequence[str]) -> int:
     """Run one command line and return its exit status."""
-    # Start-up is faster if only the requested command is imported.
-    requested = [name for name in COMMANDS if name in arguments[:1]]
     rocmdoctor_arguments = arguments[: arguments.index("--")] if "--" in arguments else arguments
-    as_json = "--json" in rocmdoctor_arguments and requested != ["run"]
+    as_json = "--json" in rocmdoctor_arguments and "run" not in arguments[:1]
     try:
-        app = typer.main.get_command(build_app(requested or COMMANDS))
-        # --install-completion would edit the user's shell profile. --show-completion prints the
-        # same script and changes nothing.
-        app.params = [param for param in app.params if param.name != "install_completion"]
-        status = app.main(list(arguments) or ["--help"], "rocmdoctor", standalone_mode=False)
-    except (KeyboardInterrupt, typer.Abort):
+        status = _call(arguments)
+    except KeyboardInterrupt:
         status = _INTERRUPTED
     except SystemExit as system_exit:
         status = system_exit.code
     except Exception as error:
-        failure = _as_doctor_error(error, " ".join(["rocmdoctor", *requested, "--help"]))
+        failure = _as_doctor_error(error)
         is_debugging = bool(os.environ.get("ROCMDOCTOR_DEBUG"))
         if is_debugging:
             _show_traceback(error)

@@ -8,8 +8,6 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NoReturn
 
-import typer
-
 from rocmdoctor.facts.finding import Finding, has_error
 from rocmdoctor.facts.fix import Command
 from rocmdoctor.text.shells import users_shell
@@ -136,4 +134,4 @@ def write_json(fields: "OutputJson") -> None:
 
 def finish(findings: Iterable[Finding]) -> NoReturn:
     """Ends the command. The exit status is 1 if a finding is an error, and 0 otherwise."""
-    raise typer.Exit(int(has_error(findings)))
+    sys.exit(int(has_error(findings)))

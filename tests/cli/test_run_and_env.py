@@ -12,7 +12,7 @@ import yaml
 from rocmdoctor.facts.outcomes import Plan, Prediction
 from rocmdoctor.fixes.env_formats import FORMATS
 from tests.machines import machine
-from tests.support import execute
+from tests.support import doctor, execute
 
 TRACE = {"KFDSIM_TRACE": "1"}
 
@@ -162,3 +162,29 @@ def test_many_targets_still_fit_80_columns(lab):
     gpus = "gfx1036 gfx1100 gfx1031 gfx906 gfx1201 gfx90a gfx1102 gfx803"
     shown = lab.doctor(gpus, "check", "llama-completion", env={"COLUMNS": 80}).stdout
     assert max(map(len, shown.splitlines())) <= 80
+
+
+@pytest.mark.parametrize(
+    ("gpus", "switches", "status"),
+    [
+        ("gfx1031", ["--dry-run"], 0),
+        ("gfx1151", ["--dry-run"], 125),
+        ("gfx1151", ["--force", "--dry-run"], 0),
+        ("gfx1151", ["--dry-run", "--allow-risky"], 0),
+    ],
+)
+def test_run_reads_its_switches_in_the_same_way_with_and_without_two_dashes(
+    lab, gpus, switches, status
+):
+    words = ["llama-completion", "--force", "--", "x"]
+    with_dashes = lab.doctor(gpus, "run", *switches, "--", *words)
+    without = lab.doctor(gpus, "run", *switches, *words)
+    assert (with_dashes.returncode, with_dashes.stderr) == (status, without.stderr)
+    assert without.returncode == status
+
+
+def test_a_plain_run_does_not_load_the_command_line_library():
+    result = doctor("run", "--dry-run", "--", "true", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "rocmdoctor.launch.gather" in imported
+    assert not imported & {"typer", "pydantic"}

@@ -123,4 +123,5 @@ def test_the_current_folder_may_be_closed_or_deleted(lab, tmp_path, damage, wrap
     before = f"mkdir {tmp_path}/here; cd {tmp_path}/here; {damage}"
     result = lab.run("gfx1031", *user, *run, "llama-completion", before=before)
     assert f"/usr/bin/llama-completion: sets {OVERRIDE}=10.3.0" in result.text
-    assert "not-checked" not in result.text
+    is_deleted = damage.startswith("rmdir")  # The real HIP can crash in a deleted folder.
+    assert result.text.count("not-checked") == result.text.count("has been deleted") == is_deleted

@@ -1,0 +1,132 @@
+"""The work of `run`: makes a plan, prints it, and starts the program. It needs no typer."""
+
+import errno
+import os
+import shutil
+import signal
+import sys
+from collections.abc import Mapping, Sequence
+from typing import NoReturn
+
+from rocmdoctor.apps.llama_cpp.arguments import LlamaArgs
+from rocmdoctor.apps.llama_cpp.options import ONLY_PRINTS
+from rocmdoctor.checks.assess import assess
+from rocmdoctor.cli import output
+from rocmdoctor.facts.changes import command_with_changes, describe_changes
+from rocmdoctor.facts.errors import CannotStartError, DoctorError, InputError
+from rocmdoctor.facts.finding import Finding
+from rocmdoctor.facts.launch import Facts, Launch
+from rocmdoctor.launch.gather import gather
+from rocmdoctor.system import supervision
+from rocmdoctor.system.results import ProgramExit
+
+_REFUSED_STATUS = 125
+_STDERR = 2
+
+
+def start_program(
+    words: Sequence[str],
+    *,
+    dry_run: bool,
+    without_watcher: bool,
+    force: bool,
+    allow_risky: bool,
+    plan_for: str | None = None,
+    gpus: Sequence[str] = (),
+) -> NoReturn:
+    launch = Launch(supervision.original_environment(), tuple(words), plan_for, gpus=tuple(gpus))
+    try:
+        facts = gather(launch)
+        verdict = assess(facts, allow_risky=allow_risky)
+    except Exception as error:
+        # A bug in rocmdoctor must not stop a launch, unless the user chose GPUs for it.
+        path = shutil.which(words[0])
+        if isinstance(error, DoctorError) or not path or gpus or dry_run:
+            raise
+        output.show_findings([_not_checked(error)], stderr=True)
+        _start([path, *words[1:]], launch.env, typed_name=words[0])
+    plan, findings, declines = verdict.decision
+    facts = facts._replace(command=verdict.command)  # This one has the plan's GPU numbers.
+    assert facts.command
+    is_refused = declines and not force
+    if not (is_refused or dry_run) and supervision.is_stderr_stalled():
+        output.silence_stderr()  # A message must not keep the program from starting.
+    output.show_findings(findings, stderr=True)
+    if is_refused:
+        _print_status(
+            f"{facts.command.path} was not started. "
+            "To start it anyway, add --force directly after the word run."
+        )
+        sys.exit(_REFUSED_STATUS)
+    purpose = ", so that the program runs on the CPU" if plan.outcome == "cpu" else ""
+    _print_status(f"{facts.command.path}: {describe_changes(plan.changes)}{purpose}")
+    argv = facts.command.argv_with_changes(plan.changes)
+    if dry_run:
+        output.line(command_with_changes(argv, plan.changes), stderr=True)
+        sys.exit(0)
+    env = plan.apply(launch.env)
+    if without_watcher:
+        _start(argv, env, typed_name=words[0])
+    computes_on_gpu = _has_gpu_code(facts) and not LlamaArgs.of_launch(facts).has(*ONLY_PRINTS)
+    if computes_on_gpu and os.isatty(_STDERR):
+        _print_status("if it fails, add 2>run.log and then run: rocmdoctor explain run.log")
+    with supervision.watched_stderr(
+        lambda ending: _explain_failure(ending, facts.after(plan.changes), allow_risky),
+        computes_on_gpu=computes_on_gpu,
+    ):
+        _start(argv, env, typed_name=words[0])
+
+
+def _print_status(text: str) -> None:
+    output.line(("rocmdoctor: ", "bold"), text, stderr=True)
+
+
+def _not_checked(error: Exception) -> Finding:
+    return Finding(
+        "not-checked",
+        "warning",
+        "rocmdoctor could not check the program, so it starts the program without any change. "
+        f"The error was {type(error).__name__}: {error}",
+    )
+
+
+def _has_gpu_code(facts: Facts) -> bool:
+    return bool(facts.program and facts.program.compiled_backends and not facts.program.guessed_for)
+
+
+def _start(argv: list[str], env: Mapping[str, str], typed_name: str) -> NoReturn:
+    try:
+        supervision.replace_process(argv, env, typed_name)
+    except OSError as error:
+        lacks_interpreter = error.errno == errno.ENOENT
+        reason = "its interpreter is missing" if lacks_interpreter else error.strerror
+        failure = InputError(f"{argv[0]} could not be started: {reason}.")
+        raise CannotStartError(failure, is_missing=lacks_interpreter) from error
+
+
+def _explain_failure(ending: ProgramExit, facts: Facts, allow_risky: bool) -> None:
+    if ending.status == 0 or ending.was_interrupted:
+        return
+    from rocmdoctor.logs.diagnose import diagnose
+
+    # A shell prints the name of the signal, so the log signatures expect that name in the log.
+    signal_name = signal.strsignal(ending.signal_number) if ending.signal_number else None
+    lines = [ending.stderr_tail, signal_name or ""]
+    if facts.program and facts.program.guessed_for:
+        facts = facts._replace(command=None)  # After a failure, the guess is a likely cause.
+    # The model is left out, because its problems were already shown before the launch.
+    verdict = assess(facts._replace(model=None, prompt=None), allow_risky=allow_risky)
+    findings = diagnose(lines, failed=bool(ending.status), verdict=verdict, allow_risky=allow_risky)
+    # An unrecognised failure is reported only if a signal ended a GPU program. A program that
+    # exits by itself has already printed the reason.
+    if not (_has_gpu_code(facts) and ending.signal_number):
+        findings = [finding for finding in findings if finding.id != "log-not-recognised"]
+    if ending.status is None:
+        heading = "the program has ended, and its output shows an error."
+        findings = [finding for finding in findings if finding.severity == "error"]
+    else:
+        heading = f"the program ended with status {ending.status}."
+    if findings:
+        output.line(stderr=True)
+        _print_status(heading)
+        output.show_findings(findings, stderr=True)
