@@ -194,8 +194,8 @@ def read_constants(blob: Blob) -> bytes:
     """
     if not (header := read_header(blob)):
         return b""
-    if has_sound_sections(blob, header):
-        section = read_sections(blob, header).get(".rodata")
+    if sections := sound_sections(blob, header):
+        section = sections.get(".rodata")
         return section.head(_MAX_CONSTANT_BYTES) if section else b""
     loaded = (s for s in read_segments(blob, header) if s.kind == _PT_LOAD and s.offset < blob.size)
     read_only = [segment for segment in loaded if not segment.flags & _PF_WRITE]
@@ -204,12 +204,13 @@ def read_constants(blob: Blob) -> bytes:
     return b"".join(blob.after(s.offset).head(min(s.size, _MAX_CONSTANT_BYTES)) for s in chosen[:2])
 
 
-def has_sound_sections(blob: Blob, header: Header) -> bool:
-    """The section table comes last in a file, so an unfinished copy loses it first."""
+def sound_sections(blob: Blob, header: Header) -> dict[str, Blob]:
+    """Empty if the section table is missing or damaged. An unfinished copy loses it first."""
     try:
-        return any(read_sections(blob, header))
+        sections = read_sections(blob, header)
     except CorruptError:
-        return False
+        return {}
+    return sections if any(sections) else {}
 
 
 def read_symbols(blob: Blob) -> tuple[set[str], set[str]]:

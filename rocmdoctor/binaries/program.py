@@ -185,7 +185,7 @@ def _gpu_code(process: Process, *, is_broken: bool) -> list[CodeFile]:
 def _has_sound_sections(file: Loaded) -> bool:
     with open_blob(file.path) as blob:
         header = elf.read_header(blob)
-        return bool(header and elf.has_sound_sections(blob, header))
+        return bool(header and elf.sound_sections(blob, header))
 
 
 def _other_backends(process: Process) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Set
 from typing import NamedTuple
 
 from rocmdoctor.binaries import amdgpu, bundles, elf
-from rocmdoctor.binaries.blob import open_blob
+from rocmdoctor.binaries.blob import Blob, open_blob
 from rocmdoctor.facts.errors import InputError
 from rocmdoctor.facts.targets import chips
 
@@ -88,12 +88,16 @@ def _sound_table(path: str) -> bytes | None:
     return contents or None
 
 
-def _is_cut_short(path: str) -> bool:
+def _lacks_its_end(blob: Blob, header: elf.Header) -> bool:
     """A code object ends with its section table, so that table shows whether it is whole."""
+    return bool(header.sections_at) and not elf.sound_sections(blob, header)
+
+
+def _is_cut_short(path: str) -> bool:
     try:
         with open_blob(path) as blob:
             header = elf.read_header(blob)
-            return bool(header and header.sections_at and not elf.has_sound_sections(blob, header))
+            return bool(header and _lacks_its_end(blob, header))
     except (InputError, OSError):
         return False  # HIP refuses a file without a header, and does not crash on it.
 
@@ -104,8 +108,10 @@ def _is_sound_code(path: str) -> bool:
             if not (header := elf.read_header(blob)):
                 # Newer releases put the code into an offload bundle.
                 return blob.head(64).startswith((bundles.PLAIN_MAGIC, bundles.COMPRESSED_MAGIC))
+            if _lacks_its_end(blob, header):
+                return False
     except (InputError, OSError):
         return False
     # A renamed copy of another target's file still has the code for that other target.
     target = amdgpu.image_of(header).target.partition(":")[0]
-    return (target not in chips() or target in os.path.basename(path)) and not _is_cut_short(path)
+    return target not in chips() or target in os.path.basename(path)

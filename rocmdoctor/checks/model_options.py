@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator
 
 from rocmdoctor.apps.llama_cpp.arguments import LlamaArgs
+from rocmdoctor.apps.llama_cpp.settings import FALSE_WORDS, TRUE_WORDS
 from rocmdoctor.facts.finding import Finding
 from rocmdoctor.facts.fix import Fix
 from rocmdoctor.runtime.fit.options import CACHE_TYPES
 from rocmdoctor.text.wording import listing
 
-_ON_OR_OFF = ("on", "enabled", "true", "1", "off", "disabled", "false", "0")
+_ON_OR_OFF = (*TRUE_WORDS, *FALSE_WORDS)
 # For each switch, the values that are accepted and those that are suggested.
 _SWITCHES = {
     "-fa": ((*_ON_OR_OFF, "auto", "-1"), "on, off or auto"),
@@ -63,7 +64,8 @@ def _switch_findings(args: LlamaArgs, is_typed: bool) -> Iterator[Finding]:
         is_last_word = last_position in args.positions(name, "--flash-attn")
         if name == "-fa" and (took_next_option or is_last_word):
             problem = "In this version of llama.cpp, the option -fa needs a value."
-            yield from [_refusal(problem, "Write -fa on.")] if is_typed else []
+            if is_typed:
+                yield _refusal(problem, "Write -fa on.")
         elif is_wrong:
             yield _wrong_value(name, str(value), wanted)
 

@@ -20,10 +20,12 @@ _INTERRUPTED = 128 + signal.SIGINT
 _RUN_SWITCHES = {"--dry-run", "--exec", "--force", "--allow-risky"}
 
 
-def _call(arguments: Sequence[str]) -> object:
-    """The usual forms of `run` are read without typer, whose import would delay every launch."""
-    end = arguments.index("--") if "--" in arguments else len(arguments)
-    own, words = arguments[:end], arguments[end + 1 :]
+def _call(arguments: Sequence[str], own: Sequence[str]) -> object:
+    """`own` are the arguments before "--".
+
+    The usual forms of `run` are read without typer, whose import would delay every launch.
+    """
+    words = arguments[len(own) + 1 :]
     is_plain_run = "run" in own[:1] and words and _RUN_SWITCHES.issuperset(own[1:])
     if is_plain_run and sys.platform == "linux":
         from rocmdoctor.cli.run_launch import start_program
@@ -90,7 +92,7 @@ def invoke(arguments: Sequence[str]) -> int:
     rocmdoctor_arguments = arguments[: arguments.index("--")] if "--" in arguments else arguments
     as_json = "--json" in rocmdoctor_arguments and "run" not in arguments[:1]
     try:
-        status = _call(arguments)
+        status = _call(arguments, rocmdoctor_arguments)
     except KeyboardInterrupt:
         status = _INTERRUPTED
     except SystemExit as system_exit:

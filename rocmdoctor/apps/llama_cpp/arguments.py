@@ -183,6 +183,7 @@ class LlamaArgs(NamedTuple):
     @property
     def offloads_everything(self) -> bool:
         """Whether no option seems to keep a part of the model in RAM."""
+        # The model is not known here, so a value of -ngl below 90 counts as a limit.
         is_limited = any(re.fullmatch(r"[0-8]?[0-9]", each) for each in self.trials(GPU_LAYERS))
         return not is_limited and not self.has("-ot", "-cmoe", "-ncmoe", "-ncffn")
 

@@ -7,8 +7,8 @@ from rocmdoctor.apps.llama_cpp.options import Option
 from rocmdoctor.facts.launch import IniFile
 
 ON, OFF = "on", "off"  # The values of a flag's setting.
-_TRUE_WORDS = ("on", "enabled", "true", "1")
-_FALSE_WORDS = ("off", "disabled", "false", "0")
+TRUE_WORDS = ("on", "enabled", "true", "1")
+FALSE_WORDS = ("off", "disabled", "false", "0")
 
 
 class Setting(NamedTuple):
@@ -38,8 +38,8 @@ def from_variables(option: Option, env: Mapping[str, str]) -> Iterator[Setting]:
     elif option.variable and (value := env.get(option.variable)) is not None:
         if not option.is_flag:
             yield Setting(value, "variable", option.variable)
-        elif option.negations or value in _TRUE_WORDS:
-            yield Setting(ON if value in _TRUE_WORDS else OFF, "variable", option.variable)
+        elif option.negations or value in TRUE_WORDS:
+            yield Setting(ON if value in TRUE_WORDS else OFF, "variable", option.variable)
 
 
 def from_config(option: Option, file: IniFile) -> Iterator[Setting]:
@@ -47,7 +47,7 @@ def from_config(option: Option, file: IniFile) -> Iterator[Setting]:
         if setting := _in_section(option, file, section):
             # A flag that has no negation is switched on by its key, even with the value "false".
             is_always_on = option.is_flag and not option.negations
-            is_on = is_always_on or setting.value in _TRUE_WORDS
+            is_on = is_always_on or setting.value in TRUE_WORDS
             yield setting._replace(value=ON if is_on else OFF) if option.is_flag else setting
 
 
@@ -57,8 +57,8 @@ def from_preset(option: Option, file: IniFile, section: str) -> Iterator[Setting
         setting = setting._replace(source="preset")
         if not option.is_flag:
             yield setting
-        elif option.negations or setting.value not in _FALSE_WORDS:
-            yield setting._replace(value=OFF if setting.value in _FALSE_WORDS else ON)
+        elif option.negations or setting.value not in FALSE_WORDS:
+            yield setting._replace(value=OFF if setting.value in FALSE_WORDS else ON)
 
 
 def _in_section(option: Option, file: IniFile, section: str) -> Setting | None:
@@ -68,5 +68,5 @@ def _in_section(option: Option, file: IniFile, section: str) -> Setting | None:
         return None
     value = values[key]
     if key in (name.lstrip("-") for name in option.negations):
-        value = OFF if value in _TRUE_WORDS else ON
+        value = OFF if value in TRUE_WORDS else ON
     return Setting(value, "config", key, file.path, section)

@@ -24,10 +24,8 @@ def fit_with_options(
     names = _names(forecast, listed, options)
     if options.devices is not None:
         used = [names[name.lower()] for name in options.devices if name.lower() in names]
-    if options.only_gpu is not None and used:
-        # The prediction may already have only this GPU in use, but -mg counts the others too.
-        usual = [adapter for adapter in listed if adapter in used or not adapter.integrated]
-        used = (used if options.devices else usual)[options.only_gpu :][:1] or used[-1:]
+    if options.only_gpu is not None:  # Another check reports a number that is too high.
+        used = used[options.only_gpu :][:1] or used[-1:]
     return fit_model(model, options, forecast.machine, used, companions, names)
 
 

@@ -4,7 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 from rocmdoctor.apps.llama_cpp.arguments import LlamaArgs
-from rocmdoctor.apps.llama_cpp.settings import Setting
+from rocmdoctor.apps.llama_cpp.settings import FALSE_WORDS, Setting
 from rocmdoctor.facts.errors import InputError
 from rocmdoctor.facts.tensor_types import TensorType, type_named
 from rocmdoctor.runtime.fit.bench_trial import CACHE_TYPES, largest_trial
@@ -19,7 +19,6 @@ USUAL_CONTEXT = 4096
 # What a program does if -ngl is not given. "probably fit" is for a program that was not named.
 Defaults = Literal["fit", "probably fit", "all layers", "no layers"]
 
-_OFF = ("off", "disabled", "false", "0")
 _SERVER_SEQUENCES = 4
 # For these tools, -c is the size of a chunk of text. They read as many at once as -b holds.
 _TOOLS_THAT_READ_CHUNKS = ("llama-perplexity", "llama-imatrix")
@@ -117,7 +116,7 @@ def fit_options(args: LlamaArgs, defaults: Defaults = "all layers") -> FitOption
         outputs=sequences if is_chat else batch,
         sequences=sequences,
         unified=shared_slots or args.has("-kvu"),
-        flash_attention=args.value("-fa") not in _OFF,
+        flash_attention=args.value("-fa") not in FALSE_WORDS,
         full_window=args.has("--swa-full"),
         cache_on_gpu=not args.has("-nkvo"),
         cpu_expert_layers=_cpu_expert_layers(args, "-cmoe", "-ncmoe"),
@@ -127,7 +126,7 @@ def fit_options(args: LlamaArgs, defaults: Defaults = "all layers") -> FitOption
         only_gpu=(_number(args, "-mg") or 0) if split == "none" else None,
         shares=_numbers(args, "-ts"),
         defaults=defaults,
-        may_fit=args.value("-fit") not in _OFF,
+        may_fit=args.value("-fit") not in FALSE_WORDS,
         margins=tuple(int(size) * MIB for size in _numbers(args, "-fitt")),
         min_context=USUAL_CONTEXT if min_context is None else min_context,
         projector_devices=(
