@@ -37,6 +37,7 @@ VARIABLES: dict[str, tuple[Variable, ...]] = {
         Variable("ROCMDOCTOR_DATA", "A folder with your own rows for rocmdoctor's tables."),
         Variable("ROCMDOCTOR_DEBUG", "If it is set, an error also shows Python's traceback."),
         Variable("ROCMDOCTOR_FORCE", "If it is 1, a package starts its program without any check."),
+        Variable("ROCMDOCTOR_TRIAL", "check --live sets it to recognise the processes of a trial."),
         Variable("XDG_DATA_HOME", "Finished builds are stored in a folder below this one."),
         Variable("XDG_CACHE_HOME", "The work files of builds are kept in a folder below this one."),
         Variable("NO_COLOR", "If it is set, the output has no colours."),
